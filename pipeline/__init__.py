@@ -1,0 +1,1 @@
+"""Videos to a store: catalogue, decoding, faces, tracks, crops, spectra and the Dask run."""

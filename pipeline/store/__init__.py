@@ -1,0 +1,1 @@
+"""The Zarr store of crops and spectra. `docs/store.md` gives its format."""
