@@ -1,0 +1,80 @@
+"""From clips' logits to a video's score, and from videos' scores to the papers' figures.
+
+Labels are 1 or True for fake. Every figure needs both classes.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit
+from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
+
+RESAMPLES = 2000
+
+
+def to_probabilities(logits: ArrayLike) -> np.ndarray:
+    """In float64: in float32 every logit above 17 becomes exactly 1, and confident videos would tie."""
+    return expit(np.asarray(logits, np.float64))
+
+
+def face_scores(tracks: ArrayLike, probabilities: ArrayLike) -> dict[int, float]:
+    """The mean of each face's clips, by track."""
+    faces, face_of_clip = np.unique(tracks, return_inverse=True)
+    means = np.bincount(face_of_clip, np.asarray(probabilities, np.float64)) / np.bincount(face_of_clip)
+    return dict(zip(faces.tolist(), means.tolist(), strict=True))
+
+
+def video_score(tracks: ArrayLike, probabilities: ArrayLike) -> float:
+    """The highest face, so that real faces beside a forged one do not hide it."""
+    return max(face_scores(tracks, probabilities).values())
+
+
+def auc(labels: ArrayLike, scores: ArrayLike) -> float:
+    return float(roc_auc_score(labels, scores))
+
+
+def average_precision(labels: ArrayLike, scores: ArrayLike) -> float:
+    return float(average_precision_score(labels, scores))
+
+
+def eer(labels: ArrayLike, scores: ArrayLike) -> float:
+    """The false-alarm rate at which the ROC curve, drawn with straight lines, misses as often."""
+    false_alarms, detections, _ = roc_curve(labels, scores)
+    return float(np.interp(1, false_alarms + detections, false_alarms))
+
+
+def auc_bounds(
+    measured: float, *, reals: int, fakes: int, unscored_reals: int, unscored_fakes: int
+) -> tuple[float, float]:
+    """The AUC had every pair with an unscored video in it been ranked wrongly, and rightly."""
+    known = reals * fakes / ((reals + unscored_reals) * (fakes + unscored_fakes))
+    return measured * known, measured * known + 1 - known
+
+
+def resampled_aucs(labels: ArrayLike, scores: ArrayLike, groups: Sequence[str]) -> np.ndarray:
+    """The AUCs of bootstrap draws of whole groups, since fakes of one source are not independent.
+
+    The draws depend on the groups alone, so two models' results on the same videos pair up.
+    Draws that hold one class are left out.
+    """
+    fake = np.asarray(labels, bool)
+    names, group = np.unique(groups, return_inverse=True)
+    levels, level = np.unique(np.asarray(scores), return_inverse=True)
+    fake_group, fake_level, real_group, real_level = group[fake], level[fake], group[~fake], level[~fake]
+    random = np.random.default_rng(0)
+    aucs = []
+    for _ in range(RESAMPLES):
+        # A draw only reweights the videos, so they are sorted once and not for each draw.
+        times_drawn = np.bincount(random.integers(len(names), size=len(names)), minlength=len(names))
+        fakes = np.bincount(fake_level, times_drawn[fake_group], len(levels))
+        reals = np.bincount(real_level, times_drawn[real_group], len(levels))
+        if pairs := fakes.sum() * reals.sum():
+            aucs.append((fakes * (reals.cumsum() - reals / 2)).sum() / pairs)
+    return np.array(aucs)
+
+
+def interval(draws: np.ndarray) -> tuple[float, float]:
+    """The central 95 % of bootstrap draws."""
+    low, high = np.percentile(draws, [2.5, 97.5])
+    return float(low), float(high)

@@ -1,0 +1,223 @@
+"""The threshold for a false-alarm rate, set on genuine videos, and the rate that it really supports.
+
+A video is judged by its peak: the highest mean over eight seconds of one face. The threshold is one of
+the genuine videos' own peaks, so the rate is a tolerance bound that assumes nothing about their shape.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import BaseModel, PrivateAttr, ValidationError
+from scipy.special import betaincinv, expit, logit, ndtri
+
+from detector.metrics import video_score
+from pipeline.errors import DfpipeError
+from pipeline.records import Clip
+from pipeline.settings import CLIP_FRAMES
+
+FILE_NAME = "calibration.json"
+VERSION = 1
+CONFIDENCE = 0.95
+FALSE_ALARMS = 0.05
+STRETCH_SECONDS = 8.0  # ten forged seconds hold a whole stretch, wherever the clips' borders fall
+
+
+class ScoredClip(BaseModel):
+    track: int
+    start_seconds: float
+    end_seconds: float
+    face_width: float
+    probability: float
+
+    @classmethod
+    def of(cls, clip: Clip, probability: float) -> Self:
+        return cls(
+            track=clip.track,
+            start_seconds=clip.start_seconds,
+            end_seconds=clip.end_seconds,
+            face_width=clip.face_width,
+            probability=probability,
+        )
+
+
+@dataclass(frozen=True)
+class Stretch:
+    start_seconds: float
+    end_seconds: float
+    score: float
+
+
+def by_face(clips: Sequence[ScoredClip]) -> dict[int, list[ScoredClip]]:
+    faces = defaultdict(list)
+    for clip in sorted(clips, key=lambda clip: (clip.start_seconds, clip.track)):
+        faces[clip.track].append(clip)
+    return dict(faces)
+
+
+def stretches(face: Sequence[ScoredClip], seconds: float) -> Iterator[Stretch]:
+    """Each longest run of one face's clips that fits in `seconds`; with 0, each clip."""
+    stop = 0
+    for start, first in enumerate(face):
+        previous_stop, stop = stop, max(stop, start + 1)
+        while stop < len(face) and face[stop].end_seconds - first.start_seconds <= seconds + 1e-3:
+            stop += 1
+        if stop > previous_stop:
+            score = float(np.mean([clip.probability for clip in face[start:stop]]))
+            yield Stretch(first.start_seconds, face[stop - 1].end_seconds, score)
+
+
+def peak(clips: Sequence[ScoredClip], seconds: float) -> float:
+    """The highest stretch of any face. It is never below the video's score, so one threshold serves both."""
+    whole = video_score([clip.track for clip in clips], [clip.probability for clip in clips])
+    return max(whole, *(part.score for face in by_face(clips).values() for part in stretches(face, seconds)))
+
+
+def chances(clips: Sequence[ScoredClip], seconds: float) -> float:
+    """How many separate stretches the faces fill. Each is a chance of a false alarm."""
+    if not seconds:
+        return len(clips)
+    shown = (sum(clip.end_seconds - clip.start_seconds for clip in face) for face in by_face(clips).values())
+    return sum(max(1, duration / seconds) for duration in shown)
+
+
+def frame_rate(clips: Sequence[ScoredClip]) -> float:
+    duration = float(np.median([clip.end_seconds - clip.start_seconds for clip in clips]))
+    return CLIP_FRAMES / max(duration, 1e-3)
+
+
+def face_width(clips: Sequence[ScoredClip]) -> float:
+    return float(np.median([clip.face_width for clip in clips]))
+
+
+class GenuineVideo(BaseModel):
+    """A video that a threshold was set on, with what it takes to know it again under another name."""
+
+    name: str
+    sha256: str | None
+    group: str
+    thumbnail: list[int] | None
+    motion: list[float]  # of its first clip
+    clips: list[ScoredClip]
+
+    @classmethod
+    def of(
+        cls,
+        clips: Sequence[Clip],
+        probabilities: ArrayLike,
+        *,
+        name: str,
+        sha256: str | None,
+        group: str,
+        thumbnail: list[int] | None,
+    ) -> Self:
+        """From all of a video's clips in time order, and their probabilities of being fake."""
+        pairs = zip(clips, np.asarray(probabilities).tolist(), strict=True)
+        scored = [ScoredClip.of(clip, probability) for clip, probability in pairs]
+        return cls(
+            name=name.encode(errors="replace").decode(),
+            sha256=sha256,
+            group=group.encode(errors="replace").decode(),
+            thumbnail=thumbnail,
+            motion=clips[0].motion,
+            clips=scored,
+        )
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    threshold: float  # a score above it is flagged
+    false_alarms: float  # the rate that holds with 95 % confidence; it may exceed the one asked for
+    asked: float
+    chances: float  # of a false alarm, where a typical calibration video has 1
+
+
+class Calibration(BaseModel):
+    version: int = VERSION
+    data: str  # reads on from "set on 12 genuine videos of ", such as "the validation split of ff++"
+    videos: list[GenuineVideo]
+    false_alarms: float = FALSE_ALARMS  # the rate to aim for unless another is asked for
+    earlier_videos: list[GenuineVideo] = []  # of thresholds since replaced; they stay unfit as tests
+    _summaries: dict[float, tuple[np.ndarray, float]] = PrivateAttr(default_factory=dict)
+
+    @property
+    def num_sources(self) -> int:
+        """Videos of one group are not independent evidence, and count once."""
+        return len({video.group for video in self.videos})
+
+    def operating_point(
+        self,
+        false_alarms: float | None = None,
+        *,
+        clips: Sequence[ScoredClip] = (),
+        seconds: float = STRETCH_SECONDS,
+    ) -> OperatingPoint:
+        """The threshold for a video like the calibration's own, or for the one that has these `clips`."""
+        asked = self.false_alarms if false_alarms is None else false_alarms
+        peaks, usual_chances = self._summary(seconds)
+        times = max(1.0, chances(clips, seconds) / usual_chances)
+        count = len(peaks)
+        rank = np.arange(1, count + 1)
+        usual_rates = betaincinv(rank, count - rank + 1, CONFIDENCE)
+        rates = 1 - (1 - usual_rates) ** times
+        chosen = max(0, int(np.searchsorted(rates, asked, side="right")) - 1)
+        threshold = float(peaks[chosen])
+        shortfall = rates[0] > asked and times * usual_rates[0] / max(asked, usual_rates[0])
+        if shortfall > 1 and count > 1:
+            # No genuine peak is high enough for so many chances, so go on along a normal tail in logits.
+            # That is an estimate: it lowers the true rate, and the stated one takes no credit for it.
+            logits = logit(np.clip(peaks, 1e-300, 1 - 1e-15))
+            rise = logits.std(ddof=1) * (ndtri(1 / (count + 1)) - ndtri(1 / (count + 1) / shortfall))
+            threshold = max(threshold, float(expit(logits[0] + rise)))
+        return OperatingPoint(threshold, float(rates[chosen]), asked, times)
+
+    def _summary(self, seconds: float) -> tuple[np.ndarray, float]:
+        """Each source's peak, highest first, and the median video's chances."""
+        if seconds not in self._summaries:
+            peaks: dict[str, float] = defaultdict(float)
+            for video in self.videos:
+                peaks[video.group] = max(peaks[video.group], peak(video.clips, seconds))
+            usual = float(np.median([chances(video.clips, seconds) for video in self.videos]))
+            self._summaries[seconds] = np.sort(list(peaks.values()))[::-1], usual
+        return self._summaries[seconds]
+
+    def describe(self, false_alarms: float | None = None) -> str:
+        point, count = self.operating_point(false_alarms), len(self.videos)
+        sources = f" ({self.num_sources} independent)" if self.num_sources < count else ""
+        text = (
+            f"Threshold {point.threshold:.4g}, set on {count} genuine video{'s' * (count != 1)}{sources} of "
+            f"{self.data}: at most {point.false_alarms:.1%} false alarms on videos like those, "
+            f"with {CONFIDENCE:.0%} confidence."
+        )
+        if point.false_alarms > point.asked:
+            needed = int(np.ceil(np.log1p(-CONFIDENCE) / np.log1p(-point.asked)))
+            text += f" That is too few videos for the {100 * point.asked:g}% asked for, which takes {needed}."
+        return text
+
+    def save(self, run_folder: Path) -> None:
+        unfinished = run_folder / f".{FILE_NAME}.{os.getpid()}"
+        unfinished.write_text(self.model_dump_json(), encoding="utf-8")
+        unfinished.replace(run_folder / FILE_NAME)
+
+
+class _Versioned(BaseModel):
+    version: int
+
+
+def load_calibration(run_folder: Path) -> Calibration | None:
+    """None where the run has no threshold, as with imported weights."""
+    path = run_folder / FILE_NAME
+    if not path.exists():
+        return None
+    text = path.read_bytes()
+    try:
+        if (version := _Versioned.model_validate_json(text).version) > VERSION:
+            raise DfpipeError(f"{path} has format {version} and this dfpipe reads {VERSION}: upgrade dfpipe.")
+        return Calibration.model_validate_json(text)
+    except ValidationError as error:
+        raise DfpipeError(f"{path} is damaged: delete it and run `dfpipe calibrate`.") from error
