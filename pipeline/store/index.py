@@ -1,0 +1,78 @@
+"""What became of each file, in one place, so that listing a store opens no video's folder.
+
+Commands add rows as segments that never change, and merge them when they finish. Merging in any order gives
+the same rows, so two commands need no lock. A lost row costs only hashing that file again.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.errors import DamagedStoreError
+from pipeline.records import Status
+from pipeline.store import documents
+from pipeline.store.staging import Staging
+
+FOLDER = "index"
+DAMAGED = "damaged in the store"
+
+Key = tuple[str, str, str]  # data set, path, and perturbation or ""
+
+
+class Row(NamedTuple):
+    revision: int  # one more than that of the row which it replaces
+    num_clips: int
+    max_clips: int
+    status: Status
+    reason: str
+    size: int
+    mtime_ns: int
+    sha256: str  # empty where the failure may not be the file's fault, so that it is tried again
+
+
+def read(store: Path) -> dict[Key, Row]:
+    return _merge(store, skip_damaged=False)[0]
+
+
+def append(stage: Staging, rows: Mapping[Key, Row]) -> str:
+    """Returns the new segment's name."""
+    table = [[*key, *row] for key, row in sorted(rows.items())]
+    document = documents.seal({"columns": ["dataset", "path", "perturbation", *Row._fields], "rows": table})
+    name = hashlib.sha256(document).hexdigest()[:16]
+    stage.write_group(stage.store / FOLDER / name, document)
+    return name
+
+
+def compact(stage: Staging) -> dict[Key, Row]:
+    """Merges the segments into one, and drops any that is damaged."""
+    rows, names = _merge(stage.store, skip_damaged=True)
+    if len(names) > 1 or not rows:
+        merged = append(stage, rows) if rows else None
+        for name in set(names) - {merged}:
+            stage.remove(stage.store / FOLDER / name)
+    return rows
+
+
+def _merge(store: Path, *, skip_damaged: bool) -> tuple[dict[Key, Row], list[str]]:
+    rows: dict[Key, Row] = {}
+    seen: list[str] = []
+    # Another command may merge segments away meanwhile. Their rows are then in one not yet seen.
+    while unseen := set(documents.members(store / FOLDER)).difference(seen):
+        for name in unseen:
+            try:
+                table = documents.read_attributes(store / FOLDER / name)["rows"]
+            except FileNotFoundError:
+                continue
+            except DamagedStoreError as error:
+                if not skip_damaged:
+                    raise DamagedStoreError(
+                        f"The store's index is damaged ({error}): run `dfpipe extract` again on each of its "
+                        "data sets, which finds their clips without decoding."
+                    ) from None
+                table = []
+            seen.append(name)
+            for dataset, path, perturbation, *values in table:
+                key, row = (dataset, path, perturbation), Row._make(values)
+                rows[key] = max(row, rows.get(key, row))
+    return rows, seen

@@ -1,0 +1,95 @@
+"""Reading a store."""
+
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+from statistics import median
+
+from pipeline.errors import DamagedStoreError, DfpipeError
+from pipeline.records import Clip, Listing, Outcome, Video
+from pipeline.store import index, listings, pixels, root
+
+# A face whose crops change by less than this many gray levels a frame is a picture on the wall.
+STILL_MOTION = 0.3
+
+
+def open_store(path: str | Path) -> "Store":
+    return Store(Path(path).expanduser().absolute())
+
+
+class Store:
+    """The videos that a store held when first asked. Open it again to see what `extract` has added since."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.settings = root.read_settings(path)
+
+    def __repr__(self) -> str:
+        return f"Store({str(self.path)!r}, {self.settings})"
+
+    def listings(self) -> dict[str, Listing]:
+        """Each data set as it was last found, with the videos that are not extracted yet."""
+        return self._listings
+
+    def videos(self, dataset: str | None = None) -> list[Video]:
+        """Every video that has been through extraction, whatever came of it."""
+        return [video for video in self._videos if dataset in (None, video.dataset)]
+
+    def clips(self, video: Video) -> list[Clip]:
+        """The clips of all its faces, in the order in which they end."""
+        if video.reason == index.DAMAGED:
+            raise DamagedStoreError(f"The clips of {video.id} are damaged: run `dfpipe extract` again.")
+        return self._stored(video).clips(video.num_clips) if video.num_clips else []
+
+    def main_clips(self, video: Video) -> list[Clip]:
+        """The clips of the face that the video's label is about: not a poster's, nor a passer-by's."""
+        faces = defaultdict(list)
+        for clip in self.clips(video):
+            faces[clip.track].append(clip)
+        return max(faces.values(), key=_prominence, default=[])
+
+    def outcome(self, video: Video) -> Outcome:
+        if video.folder is None:
+            return Outcome(video.status, video.reason)
+        return self._stored(video).read(pixels.read_outcome)
+
+    def _stored(self, video: Video) -> pixels.StoredVideo:
+        if video.folder is None:
+            raise DfpipeError(f"{video.id} has no pixels in the store.")
+        return pixels.StoredVideo(self.path, video.folder, video.id)
+
+    @cached_property
+    def _listings(self) -> dict[str, Listing]:
+        return listings.read_all(self.path)
+
+    @cached_property
+    def _videos(self) -> list[Video]:
+        entries = {name: {entry.path: entry for entry in it.entries} for name, it in self._listings.items()}
+        videos = []
+        for (dataset, path, perturbation), row in sorted(index.read(self.path).items()):
+            if entry := entries.get(dataset, {}).get(path):
+                key = pixels.pixel_key(row.sha256, perturbation)
+                video = Video(
+                    dataset=dataset,
+                    path=path,
+                    label=entry.label,
+                    split=entry.split,
+                    group=entry.group,
+                    method=entry.method,
+                    original=entry.original,
+                    compression=entry.compression,
+                    perturbation=perturbation or None,
+                    status=row.status,
+                    reason=row.reason or None,
+                    num_clips=row.num_clips,
+                    sha256=row.sha256 or None,
+                    folder=pixels.folder_name(key, row.max_clips) if row.sha256 else None,
+                )
+                videos.append(video)
+        return videos
+
+
+def _prominence(clips: list[Clip]) -> tuple[bool, float]:
+    """A face that moves, then size times time in view."""
+    moves = median(median(clip.motion) for clip in clips) >= STILL_MOTION
+    return moves, sum(clip.face_width for clip in clips)

@@ -1,0 +1,54 @@
+"""The store's root group, which holds the format version and the settings."""
+
+import json
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import get_args
+
+from pipeline.errors import DamagedStoreError, DfpipeError
+from pipeline.settings import Settings
+from pipeline.store import documents, staging
+
+FORMAT_VERSION = 1
+
+
+def is_vacant(store: Path) -> bool:
+    """Whether a new store may be made here."""
+    return not store.exists() or (store.is_dir() and all(p.name == staging.FOLDER for p in store.iterdir()))
+
+
+def create(stage: staging.Staging, settings: Settings) -> None:
+    attributes = {"dfpipe": {"format_version": FORMAT_VERSION, "settings": asdict(settings)}}
+    document = json.dumps({**documents.GROUP, "attributes": attributes}, indent=2)
+    stage.write_group(stage.store, document.encode())
+
+
+def read_settings(store: Path) -> Settings:
+    if is_vacant(store):
+        raise DfpipeError(f"There is no store at {store}: make one with `dfpipe extract`, or check the path.")
+    try:
+        ours = json.loads((store / documents.NAME).read_bytes())["attributes"]["dfpipe"]
+        version = int(ours["format_version"])
+        if version <= FORMAT_VERSION:
+            choices = {field.name: get_args(field.type) for field in fields(Settings)}
+            values = {name: known[known.index(ours["settings"][name])] for name, known in choices.items()}
+            return Settings(**values)
+    except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
+        if (store / "catalogue" / documents.NAME).exists():
+            raise DamagedStoreError(
+                f"{store / documents.NAME} is damaged: copy that file from a store made with the same settings."
+            ) from None
+        raise DfpipeError(f"{store} is not a dfpipe store: name a store, or a new or empty folder.") from None
+    raise DfpipeError(
+        f"{store} has format version {version}, and this dfpipe reads up to {FORMAT_VERSION}: upgrade dfpipe."
+    )
+
+
+def require_settings(store: Path, wanted: Settings) -> None:
+    stored = read_settings(store)
+    for name, value in asdict(stored).items():
+        if value != getattr(wanted, name):
+            raise DfpipeError(
+                f"{store} was made with --{name} {value}, which cannot be mixed with "
+                f"--{name} {getattr(wanted, name)}: drop the option, or choose another --out."
+            )

@@ -1,0 +1,115 @@
+"""Changes to a store. Each is built out of sight and published by one rename, so none needs a lock."""
+
+import errno
+import os
+import shutil
+import socket
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from pipeline.errors import DfpipeError
+from pipeline.store import documents
+
+FOLDER = ".staging"
+ABANDONED_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Staging:
+    """One command's workplace inside the store, which its workers share."""
+
+    store: Path
+    folder: Path
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """An empty folder, removed afterwards unless it was published."""
+        draft = self.folder / uuid.uuid4().hex
+        try:
+            with writing_to(self.store):
+                draft.mkdir()
+                yield draft
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def publish(self, draft: Path, target: Path) -> None:
+        """Does nothing where another command got there first, since equal names hold equal data."""
+        self._make_group(target.parent)
+        try:
+            draft.rename(target)
+        except OSError:
+            if not target.is_dir():
+                raise
+
+    def write_group(self, target: Path, document: bytes) -> None:
+        """Creates or replaces a group's document. Unlike pixels, it is on the disk before it is visible."""
+        with self.draft() as draft:
+            with (draft / documents.NAME).open("wb") as file:
+                file.write(document)
+                file.flush()
+                os.fsync(file.fileno())
+            if not target.is_dir():
+                self.publish(draft, target)
+            if draft.is_dir():
+                (draft / documents.NAME).replace(target / documents.NAME)
+
+    def remove(self, target: Path) -> None:
+        """Readers see the folder whole, or not at all."""
+        with self.draft() as draft, suppress(FileNotFoundError):
+            target.rename(draft / "removed")
+
+    def _make_group(self, group: Path) -> None:
+        if group != self.store and not (group / documents.NAME).exists():
+            self.write_group(group, documents.seal({}))
+
+
+@contextmanager
+def open_staging(store: Path) -> Iterator[Staging]:
+    """Also clears away what killed commands left."""
+    parent = store / FOLDER
+    staging = Staging(store, parent / f"{socket.gethostname()}+{os.getpid()}+{uuid.uuid4().hex[:8]}")
+    with writing_to(store):
+        while not staging.folder.is_dir():
+            with suppress(FileNotFoundError):  # a command that is finishing took the empty parent away
+                staging.folder.mkdir(parents=True, exist_ok=True)
+        for other in parent.iterdir():
+            with suppress(FileNotFoundError):
+                if _is_abandoned(other, now=staging.folder.stat().st_mtime):
+                    staging.remove(other)
+    try:
+        yield staging
+    finally:
+        shutil.rmtree(staging.folder, ignore_errors=True)
+        with suppress(OSError):
+            parent.rmdir()
+
+
+@contextmanager
+def writing_to(store: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        remedy = "free some space" if full else "put that right"
+        raise DfpipeError(
+            f"Cannot write to {store} ({error.strerror}): {remedy} and run the same command again, "
+            "which keeps what is already stored."
+        ) from error
+
+
+def _is_abandoned(folder: Path, *, now: float) -> bool:
+    """`now` is by the file system's clock, which other hosts share."""
+    host, _, rest = folder.name.partition("+")
+    pid = rest.partition("+")[0]
+    if host == socket.gethostname() and pid.isdecimal():
+        try:
+            if psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE:
+                return True
+        except psutil.NoSuchProcess:
+            return True
+    return now - max(path.stat().st_mtime for path in [folder, *folder.rglob("*")]) > ABANDONED_SECONDS
