@@ -1,0 +1,119 @@
+"""What a model tells the trainer and the scorer about itself.
+
+A batch maps names to tensors on the model's device, for B clips:
+    frames      uint8 (B, 32, 224, 224, 3), RGB
+    spectrum    float32 (B, 16, 224, 224)
+    label       float32 (B,), 1 for a fake; in training only, as are the next two
+    mask        float32 (B, 32, 14, 14), where a fake differs from its original; zero for a real clip
+    has_mask    bool (B,), false for a fake without one: its `mask` is filler
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import torch
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from detector.runs import Size
+
+Batch = Mapping[str, Tensor]
+
+
+class Config(BaseModel):
+    """The keys of `--config` that every model has. A model's own config adds its shape and its recipe.
+
+    A key that is added after a release needs a default that keeps older runs as they were.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    epochs: PositiveInt
+    batch_size: PositiveInt  # clips a step, over all processes
+    micro_batch: PositiveInt  # clips a pass in one process; more takes more memory, and steadies BatchNorm
+    learning_rate: PositiveFloat
+    weight_decay: NonNegativeFloat
+    flip: bool = True  # mirror half of the training clips
+    perturbations: tuple[str, ...] = ()  # also train on the store's copies with these, such as "noise:3"
+    validate_every: PositiveInt = 1  # epochs; the last is always validated
+    mixed_precision: bool = True  # on a GPU
+    checkpoint_minutes: NonNegativeFloat = 10
+
+    def stages(self) -> "dict[str, Config]":
+        """The models to train first, by name. Each is handed to `Model.start_from`."""
+        return {}
+
+
+class Model(nn.Module):
+    """Building one fetches nothing, and every tensor that it holds is in its state dict.
+
+    Its random draws come from torch's generator, which the trainer seeds for each step.
+    """
+
+    presets: ClassVar[Mapping[Size, Config]]
+    inputs: ClassVar[tuple[str, ...]]  # of "frames" and "spectrum"
+
+    def __init__(self, config: Any) -> None:
+        super().__init__()
+        self.config = config
+
+    def forward(self, batch: Batch) -> Tensor:
+        """The logit of P(fake), (B,)."""
+        raise NotImplementedError
+
+    # Before training
+
+    def load_pretrained(self) -> None:
+        """Fetch and take over public weights, where the model starts from any."""
+
+    def adapt(self, sample: Batch) -> None:
+        """See some training clips, as for input statistics. Not called when training goes on from a run."""
+
+    def start_from(self, stage: "Model") -> None:
+        """Take over the trained weights of one of `Config.stages`."""
+        raise NotImplementedError
+
+    def go_on_from(self, trained: Self) -> None:
+        """Take over all weights of a run of this model."""
+        self.load_state_dict(trained.state_dict())
+
+    # Training
+
+    def training_inputs(self) -> tuple[str, ...]:
+        """The arrays that `losses` reads: `inputs`, and perhaps "mask"."""
+        return self.inputs
+
+    def losses(self, batch: Batch, epoch: int) -> dict[str, Tensor]:
+        """Weighted terms, each a mean over the batch. Their sum is minimised. Epochs count from 0."""
+        return {"classification": binary_cross_entropy_with_logits(self(batch), batch["label"])}
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        trainable = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        return torch.optim.AdamW(trainable, self.config.learning_rate, weight_decay=self.config.weight_decay)
+
+    def rate_factor(self, progress: float) -> float:
+        """What multiplies every learning rate, as `progress` goes from 0 to 1."""
+        return warm_cosine(progress, warm_up=0.1, start=0.1)
+
+    def first_candidate_epoch(self) -> int:
+        """The first epoch, from 0, whose weights may be kept: one after any warm-up."""
+        return 0
+
+    # Scoring
+
+    def for_inference(self) -> Self:
+        """The fast form, with the same logits. It may rebuild this model in place, unfit to train."""
+        return self.eval()
+
+    def predict(self, batch: Batch) -> dict[str, Tensor]:
+        """The "logit", and whatever else a page can show of a clip, each with the batch first."""
+        return {"logit": self(batch)}
+
+
+def warm_cosine(progress: float, *, warm_up: float, start: float) -> float:
+    """A line from `start` to 1 over the first `warm_up` of training, then half a cosine down to 0."""
+    if progress < warm_up:
+        return start + (1 - start) * progress / warm_up
+    return (1 + math.cos(math.pi * (progress - warm_up) / (1 - warm_up))) / 2

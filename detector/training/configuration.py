@@ -1,0 +1,64 @@
+"""A model's preset, changed by the user's `--config` file and `--epochs`."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from detector.models import model_class
+from detector.models.base import Config
+from detector.runs import Size
+from pipeline.errors import DfpipeError
+
+Changes = str | os.PathLike[str] | Mapping[str, Any] | None
+
+
+def configure(model: str, size: Size, changes: Changes, epochs: int | None) -> Config:
+    """`epochs` goes for each stage too, unless `changes` gives that stage its own."""
+    presets = model_class(model).presets
+    if size not in presets:
+        raise DfpipeError(f"There is no size {size!r}: choose from {', '.join(presets)}.")
+    preset = presets[size]
+    values = preset.model_dump()
+    given = dict(changes) if isinstance(changes, Mapping) else _read(Path(changes)) if changes else {}
+    if epochs is not None:
+        if epochs < 1:
+            raise DfpipeError(f"--epochs is {epochs}: give 1 or more.")
+        given["epochs"] = epochs
+        values = _merged(values, {name: {"epochs": epochs} for name in preset.stages() if name in values})
+    try:
+        return type(preset).model_validate(_merged(values, given))
+    except ValidationError as error:
+        raise DfpipeError(_explain(error, model, values)) from error
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise DfpipeError(f"{path} cannot be read ({error.strerror}): give --config a TOML file.") from error
+    except ValueError as error:
+        raise DfpipeError(f"{path} is not TOML in UTF-8 ({error}): correct it.") from error
+
+
+def _merged(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(values)
+    for key, change in changes.items():
+        both_tables = isinstance(change, Mapping) and isinstance(values.get(key), Mapping)
+        merged[key] = _merged(values[key], change) if both_tables else change
+    return merged
+
+
+def _explain(error: ValidationError, model: str, values: Mapping[str, Any]) -> str:
+    first = error.errors()[0]
+    key = ".".join(map(str, first["loc"]))
+    if first["type"] == "extra_forbidden":
+        for table in first["loc"][:-1]:
+            values = values[str(table)]
+        return f"The {model} model has no setting {key!r}: choose from {', '.join(values)}."
+    reason = first["msg"].removeprefix("Value error, ")
+    subject = f"{key} = {first['input']!r}" if key else "this"
+    return f"The {model} model cannot take {subject}: {reason[0].lower()}{reason[1:]}."

@@ -1,0 +1,155 @@
+"""The training loop of one model: steps, validation, logs and checkpoints."""
+
+import json
+import math
+import time
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
+from itertools import islice
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+import torch
+from torch.utils.tensorboard import SummaryWriter
+
+from detector.models.base import Batch, Model
+from detector.runs import replacing
+from detector.training.batches import Sampler, on_device, read_ahead, read_batch
+from detector.training.checkpoint import State, load_checkpoint, save_checkpoint, stop_requests
+from detector.training.plan import CHECKPOINT_FILE, LOG_FILE, TENSORBOARD_FOLDER, Plan
+from detector.training.step import Stepper
+from detector.training.team import Team
+from detector.training.validation import validate
+from pipeline.errors import DfpipeError
+from pipeline.progress import progress
+
+
+class Loop:
+    def __init__(self, model: Model, plan: Plan, folder: Path, team: Team) -> None:
+        self._plan, self._config, self._folder, self._team = plan, plan.config, folder, team
+        self._stepper = Stepper(model, team)
+        self._sampler = Sampler(
+            plan.selection.train, batch_size=plan.config.batch_size, seed=plan.seed, flip=plan.config.flip
+        )
+        self._steps_per_epoch = self._sampler.steps_per_epoch
+        self._steps = self._steps_per_epoch * plan.config.epochs
+        self._state = State()
+        if (folder / CHECKPOINT_FILE).exists():
+            self._state = load_checkpoint(folder, self._stepper)
+            team.say(f"Resuming {folder} after step {self._state.step} of {self._steps}.")
+
+    def run(self) -> State:
+        state, team = self._state, self._team
+        with ExitStack() as stack:
+            self._stop = stack.enter_context(stop_requests())
+            batches = stack.enter_context(closing(self._read()))
+            self._board = self._meter = None
+            if team.leads:  # a resumed run hides what was logged after its checkpoint
+                board = SummaryWriter(str(self._folder / TENSORBOARD_FOLDER), purge_step=state.step + 1)
+                self._board = stack.enter_context(board)
+                meter = progress(f"Training {self._plan.model}", self._steps - state.step, "steps")
+                self._meter = stack.enter_context(meter)
+            saved = time.monotonic()
+            while len(state.log) < self._config.epochs:
+                if state.step < (len(state.log) + 1) * self._steps_per_epoch:
+                    self._step(batches)
+                else:
+                    self._end_epoch()
+                due = time.monotonic() - saved >= 60 * self._config.checkpoint_minutes
+                stop, save = team.total(self._stop.is_set(), due)
+                if stop:
+                    self._save_and_stop()
+                if save:
+                    saved = time.monotonic()
+                    self._save()
+        return state
+
+    def _read(self) -> Generator[dict[str, np.ndarray]]:
+        """This process's passes, from the present step to the last."""
+        inputs = self._stepper.model.training_inputs()
+        first_epoch, done = divmod(self._state.step, self._steps_per_epoch)
+        batches = (
+            batch for epoch in range(first_epoch, self._config.epochs) for batch in self._sampler.epoch(epoch)
+        )
+        passes = (draws for batch in islice(batches, done, None) for draws in self._stepper.passes(batch))
+        yield from read_ahead(
+            lambda draws: read_batch(self._plan.store, draws, inputs), passes, self._team.loader_threads
+        )
+
+    def _step(self, batches: Iterator[dict[str, np.ndarray]]) -> None:
+        state, epoch = self._state, len(self._state.log)
+        started, waited = time.perf_counter(), 0.0
+
+        def passes() -> Iterator[Batch]:
+            nonlocal waited
+            for _ in self._stepper.passes(range(self._config.batch_size)):
+                asked = time.perf_counter()
+                arrays = next(batches)
+                waited += time.perf_counter() - asked
+                yield on_device(arrays, self._team.device)
+
+        seed = np.random.SeedSequence([self._plan.seed, state.step, self._team.rank]).generate_state(1)
+        torch.manual_seed(int(seed[0]))
+        try:
+            terms = self._stepper.step(passes(), epoch=epoch, progress=(state.step + 0.5) / self._steps)
+        except torch.OutOfMemoryError as error:
+            raise DfpipeError(
+                "The GPU ran out of memory: lower micro_batch in --config, and --resume."
+            ) from error
+        loss = sum(terms.values())
+        if not math.isfinite(loss):
+            raise DfpipeError(
+                f"The loss became {loss} at step {state.step + 1}, so training has stopped: lower "
+                "learning_rate in --config, or on a GPU set mixed_precision = false."
+            )
+        state.step += 1
+        losses = {"loss": loss} | {f"loss_{name}": term for name, term in terms.items() if len(terms) > 1}
+        shares = {name: value / self._steps_per_epoch for name, value in losses.items()}
+        for name, value in (
+            shares | {"seconds": time.perf_counter() - started, "seconds_waiting": waited}
+        ).items():
+            state.sums[name] = state.sums.get(name, 0.0) + value
+        self._plot("train", losses | {"learning_rate": self._stepper.optimizer.param_groups[0]["lr"]})
+        if self._meter:
+            best = f", best validation AUC {state.best.auc:.3f}" if state.best else ""
+            self._meter.advance(1, f"epoch {epoch + 1}/{self._config.epochs}, loss {loss:.3f}{best}")
+
+    def _end_epoch(self) -> None:
+        state, model, epoch = self._state, self._stepper.model, len(self._state.log) + 1
+        line = {"epoch": epoch, "step": state.step, **state.sums}
+        due = epoch % self._config.validate_every == 0 and epoch > model.first_candidate_epoch()
+        if due or epoch == self._config.epochs:
+            videos = self._plan.selection.val
+            result = validate(model, self._plan.store, videos, self._team, interrupted=self._stop.is_set)
+            if result is None:
+                self._save_and_stop()
+            line |= {"val_auc": result.auc, "val_loss": result.loss}
+            self._plot("val", {"auc": result.auc, "loss": result.loss})
+            if result.beats(state.best):
+                state.best, state.best_epoch = result, epoch
+                state.best_weights = {
+                    key: value.to("cpu", copy=True) for key, value in model.state_dict().items()
+                }
+        state.log.append(line)
+        state.sums = {}
+        if self._team.leads:
+            with replacing(self._folder / LOG_FILE) as file:
+                file.write_text("".join(json.dumps(line) + "\n" for line in state.log))
+
+    def _plot(self, section: str, values: dict[str, float]) -> None:
+        if self._board:
+            for name, value in values.items():
+                self._board.add_scalar(f"{section}/{name}", value, self._state.step)
+
+    def _save(self) -> None:
+        if self._board:
+            self._board.flush()
+        self._team.by_leader(lambda: save_checkpoint(self._folder, self._state, self._stepper))
+
+    def _save_and_stop(self) -> NoReturn:
+        self._save()
+        raise DfpipeError(
+            f"Training was stopped after step {self._state.step} of {self._steps}, and {self._folder} has "
+            "its checkpoint: repeat the command with --resume."
+        )

@@ -1,0 +1,145 @@
+"""Which videos train and which validate, with nothing shared between them or with any test set."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from detector.runs import SeenVideo
+from pipeline.errors import DfpipeError
+from pipeline.records import Video
+from pipeline.store.reader import Store
+
+DEFAULT_DATASET = "ff++"
+DEFAULT_COMPRESSION = "c23"
+_SIDES = {"train": "training", "val": "validation"}
+
+
+@dataclass(frozen=True)
+class Selection:
+    datasets: tuple[str, ...]
+    methods: tuple[str, ...]
+    compressions: tuple[str, ...]
+    train: list[Video]
+    val: list[Video]
+    left_out: Counter[str]  # by reason
+
+    def describe(self) -> str:
+        def count(videos: list[Video]) -> str:
+            labels = Counter(video.label for video in videos)
+            return f"{labels['real']} real and {labels['fake']} fake videos"
+
+        reasons = "; ".join(f"{number} {reason}" for reason, number in self.left_out.items())
+        text = (
+            f"{', '.join(self.datasets)}: {count(self.train)} to train on, {count(self.val)} to validate on."
+        )
+        return text + (f" Left out: {reasons}." if reasons else "")
+
+
+def select_videos(
+    store: Store,
+    *,
+    datasets: Sequence[str] = (),
+    methods: Sequence[str] = (),
+    compressions: Sequence[str] = (),
+    perturbations: Sequence[str] = (),
+    seen: Sequence[SeenVideo] = (),
+) -> Selection:
+    """`seen` are the videos of a run that training starts from: those it trained on cannot validate."""
+    everything = store.videos()
+    videos = [video for video in everything if video.label and video.split in _SIDES]
+    available = {video.dataset for video in videos if video.split == "train"}
+    if not available:
+        raise DfpipeError(
+            f"{store.path} has no labelled training video: extract a data set that has some, such as "
+            "ff++ or a folder with real/ and fake/."
+        )
+    default = [DEFAULT_DATASET] if DEFAULT_DATASET in available else available
+    datasets = _choose("--dataset", datasets or default, {video.dataset for video in videos})
+    videos = [video for video in videos if video.dataset in datasets]
+
+    if methods:
+        methods = _choose("--method", methods, {video.method for video in videos})
+        videos = [video for video in videos if video.label == "real" or video.method in methods]
+    if compressions or any(video.compression for video in videos):
+        offered = {video.compression for video in videos}
+        compressions = _choose("--compression", compressions or [DEFAULT_COMPRESSION], offered)
+        videos = [video for video in videos if video.compression in (None, *compressions)]
+    offered = {video.perturbation for video in videos if video.split == "train"}
+    asked = _choose("`perturbations`", perturbations, offered)
+    videos = [v for v in videos if not v.perturbation or (v.split == "train" and v.perturbation in asked)]
+
+    kept, left_out = _without_leaks(videos, everything, _test_groups(store), seen)
+    train, val = ([video for video in kept if video.split == side] for side in _SIDES)
+    trained_methods = tuple(
+        sorted({video.method for video in train if video.method and video.label == "fake"})
+    )
+    selection = Selection(datasets, trained_methods, tuple(compressions), train, val, left_out)
+    _require_both_classes(selection)
+    return selection
+
+
+def _choose(option: str, names: Iterable[str], offered: Iterable[str | None]) -> tuple[str, ...]:
+    """The names as the store spells them."""
+    known = sorted(filter(None, offered))
+    spelling = {name.casefold(): name for name in known} | {name: name for name in known}
+    chosen = set()
+    for name in names:
+        if not (match := spelling.get(name) or spelling.get(name.casefold())):
+            other = f"give {option} one of {', '.join(known)}" if known else f"leave out {option}"
+            raise DfpipeError(f"The store has no training videos of {name!r}: extract them, or {other}.")
+        chosen.add(match)
+    return tuple(sorted(chosen))
+
+
+def _test_groups(store: Store) -> set[str]:
+    """Of every data set, extracted yet or not."""
+    listings = store.listings().values()
+    return {entry.group for listing in listings for entry in listing.entries if entry.split == "test"}
+
+
+def _without_leaks(
+    videos: list[Video], everything: list[Video], test_groups: set[str], seen: Sequence[SeenVideo]
+) -> tuple[list[Video], Counter[str]]:
+    """Footage is groups joined by the files that they share. A test keeps its footage; then validation."""
+    footage = DisjointSet(test_groups)
+    members: list[Video | SeenVideo] = [*everything, *seen]
+    for member in members:
+        footage.add(member.group)
+        if member.sha256:
+            footage.add(("file", member.sha256))
+            footage.merge(member.group, ("file", member.sha256))
+    tested = {footage[group] for group in test_groups}
+    trained_before = {footage[video.group] for video in seen if video.role == "train"}
+    validating = {footage[v.group] for v in videos if v.split == "val" and v.num_clips} - trained_before
+    labels = Counter(sha256 for sha256, _ in {(video.sha256, video.label) for video in videos})
+
+    kept: dict[tuple[str | None, str | None], Video] = {}
+    left_out: Counter[str] = Counter()
+    for video in sorted(videos, key=lambda video: video.id):
+        source = footage[video.group]
+        if not video.num_clips:
+            left_out["with no clip"] += 1
+        elif source in tested:
+            left_out["that share footage with a test video"] += 1
+        elif video.split == "train" and source in validating:
+            left_out["that share footage with a validation video"] += 1
+        elif video.split == "val" and source in trained_before:
+            left_out["that the run of --init trained on"] += 1
+        elif labels[video.sha256] > 1:
+            left_out["that are labelled both real and fake"] += 1
+        elif kept.setdefault((video.sha256, video.perturbation), video) is not video:
+            left_out["that are copies of another"] += 1
+    return list(kept.values()), left_out
+
+
+def _require_both_classes(selection: Selection) -> None:
+    for split, videos in (("train", selection.train), ("val", selection.val)):
+        if missing := {"real", "fake"} - {video.label for video in videos}:
+            reasons = "; ".join(f"{number} {reason}" for reason, number in selection.left_out.items())
+            raise DfpipeError(
+                f"The store has no usable {' or '.join(sorted(missing))} {_SIDES[split]} video of "
+                f"{', '.join(selection.datasets)}{f' (left out: {reasons})' if reasons else ''}, and "
+                f"{_SIDES[split]} needs both classes: extract more videos of the {split} split."
+            )
