@@ -1,0 +1,107 @@
+"""Video files on disk. Paths are plain strings here: pathlib would cost more than the reading."""
+
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pipeline.console import say
+from pipeline.errors import DfpipeError
+
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".mkv", ".webm", ".avi", ".divx", ".wmv", ".asf"),
+    *(".flv", ".f4v", ".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts", ".mxf", ".ogv", ".dv", ".y4m"),
+    *(".h264", ".264", ".h265", ".hevc"),
+)
+_NOT_DATA = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found", "@eaDir"}
+
+
+@dataclass
+class Contents:
+    """The names in one folder, sorted."""
+
+    folders: list[str] = field(default_factory=list)
+    videos: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)
+    problem: str | None = None  # why it could not be read
+
+
+def read_folder(folder: str) -> Contents:
+    contents = Contents()
+    try:
+        with os.scandir(folder) as items:
+            for item in items:
+                name = item.name
+                # Only a link needs a stat, and a link to itself would make `is_dir` raise.
+                if os.path.isdir(item) if item.is_symlink() else item.is_dir():  # noqa: PTH112
+                    if name[0] != "." and name not in _NOT_DATA:
+                        contents.folders.append(name)
+                elif not name.startswith("._"):
+                    is_video = name.lower().endswith(VIDEO_SUFFIXES)
+                    (contents.videos if is_video else contents.others).append(name)
+    except OSError as error:
+        contents.problem = f"The folder {folder} cannot be read ({error.strerror}); check its permissions."
+    for names in (contents.folders, contents.videos, contents.others):
+        names.sort()
+    return contents
+
+
+def walk(top: str) -> Iterator[tuple[str, Contents]]:
+    """Each folder at or below `top`, once, as a prefix for its files' paths: "" or "a/b/"."""
+    seen = {str(parent) for parent in Path(top).resolve().parents}
+    # Links wait until last, so that a folder with two names goes by its own.
+    pending = deque([""])
+    while pending:
+        prefix = pending.popleft()
+        target = os.path.realpath(f"{top}/{prefix}")
+        if target in seen:
+            continue
+        seen.add(target)
+        contents = read_folder(f"{top}/{prefix}")
+        yield prefix, contents
+        links = {name for name in contents.folders if Path(top, prefix, name).is_symlink()}
+        pending.extendleft(f"{prefix}{name}/" for name in reversed(contents.folders) if name not in links)
+        pending.extend(f"{prefix}{name}/" for name in sorted(links))
+
+
+def find_videos(paths: Iterable[Path]) -> list[Path]:
+    """The files named, whatever their suffix, and the videos anywhere below the folders named; each once."""
+    paths = list(paths)
+    found: list[Path] = []
+    for path in paths:
+        if path.is_dir():
+            for prefix, contents in walk(str(path)):
+                if contents.problem:
+                    say(contents.problem)
+                found += (path / f"{prefix}{name}" for name in contents.videos)
+        elif not path.exists():
+            raise DfpipeError(f"{path} does not exist; give a video file or a folder of videos.")
+        elif not path.name.startswith("._"):
+            found.append(path)
+    if not found:
+        where = ", ".join(map(str, paths)) or "what was given"
+        raise DfpipeError(f"There is no video in {where}; give a video file or a folder of videos.")
+    return list(dict.fromkeys(found))
+
+
+def stem(path: str) -> str:
+    """The file's name without its folder and its video suffix."""
+    name = path.rpartition("/")[2]
+    return name.rpartition(".")[0] if name.lower().endswith(VIDEO_SUFFIXES) else name
+
+
+def read_text(file: Path) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise DfpipeError(
+            f"{file} is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as 'CSV UTF-8')."
+        ) from None
+    except OSError as error:
+        raise DfpipeError(f"{file} cannot be read ({error.strerror}); check its path and rights.") from None
+
+
+def some(names: list[str]) -> str:
+    """A few of many names, for a message."""
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

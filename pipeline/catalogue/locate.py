@@ -1,0 +1,87 @@
+"""Find a data set's download at or below a folder, without walking whatever else is there."""
+
+from pathlib import Path
+
+from pipeline.catalogue.layout import Layout, Place
+from pipeline.catalogue.manifest import Manifest, simplify
+
+MAX_DEPTH = 4
+# Past these, the search goes on only through folders that bear the data set's name.
+MAX_FOLDERS = 1000
+MAX_FILES = 200_000
+MAX_SUBFOLDERS = 200
+
+
+def find_downloads(layout: Layout, root: Path, *, asked: str = "") -> list[Path]:
+    """The downloads under `root`, best first. `asked` is the name as typed, which may give an edition."""
+    manifest = layout.manifest
+    found: list[Path] = []
+    doubtful: list[Path] = []
+    num_folders = num_files = 0
+    level = [(root, manifest.is_named_in(root.name))]
+    for _ in range(MAX_DEPTH + 1):
+        below = []
+        is_settled = bool(found)
+        for folder, is_named in sorted(level, key=lambda item: not item[1]):
+            if not is_named and (is_settled or num_folders > MAX_FOLDERS or num_files > MAX_FILES):
+                break
+            if _holds(layout, folder, generic=False):
+                found.append(folder)
+                continue
+            if (is_named or folder == root) and _holds(layout, folder, generic=True):
+                if is_named:
+                    found.append(folder)
+                    continue
+                doubtful.append(folder)
+            contents = layout.read(str(folder))
+            num_folders += 1
+            num_files += len(contents.videos) + len(contents.others)
+            is_narrow = len(contents.folders) <= MAX_SUBFOLDERS
+            # A download unpacks into a folder or two of any name, and those count as named.
+            is_wrapper = manifest.is_named_in(folder.name) and is_narrow
+            for name in contents.folders:
+                is_child_named = is_wrapper or manifest.is_named_in(name)
+                if is_child_named or is_narrow or folder == root:
+                    below.append((folder / name, is_child_named))
+        level = below
+    return _ranked(layout, found or doubtful, _edition(manifest, asked))
+
+
+def label_files(layout: Layout, download: Path, place: Place) -> list[Path]:
+    """The rule's label files beside the videos, or else one folder up."""
+    folder = download / place.prefix
+    for holder in (folder, folder.parent) if place.prefix else (folder,):
+        if files := [file for name in place.rule.label_files for file in files_like(layout, holder, name)]:
+            return files
+    return []
+
+
+def files_like(layout: Layout, folder: Path, template: str) -> list[Path]:
+    names = layout.read(str(folder)).others
+    return [folder / name for name in names if layout.match(template, name) is not None]
+
+
+def _holds(layout: Layout, folder: Path, *, generic: bool) -> bool:
+    for place in layout.places(str(folder), generic=generic):
+        if not place.rule.generic:
+            return True
+        is_labelled = not place.rule.label_files or label_files(layout, folder, place)
+        if is_labelled and any(layout.name_fields(place.rule, name) for name in place.videos):
+            return True
+    return False
+
+
+def _edition(manifest: Manifest, name: str) -> str | None:
+    return next((edition for edition in manifest.editions if simplify(edition) in simplify(name)), None)
+
+
+def _ranked(layout: Layout, downloads: list[Path], wanted: str | None) -> list[Path]:
+    editions = layout.manifest.editions
+    edition = {folder: _edition(layout.manifest, folder.name) for folder in downloads}
+    downloads = [folder for folder in downloads if not wanted or edition[folder] in (wanted, None)]
+
+    def rank(folder: Path) -> tuple[int, int]:
+        num_videos = sum(len(place.videos) for place in layout.places(str(folder)))
+        return [*editions, None].index(edition[folder]), -num_videos
+
+    return sorted(downloads, key=rank) if len(downloads) > 1 else downloads
