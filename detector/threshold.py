@@ -205,6 +205,11 @@ class Calibration(BaseModel):
         unfinished.replace(run_folder / FILE_NAME)
 
 
+def require_rate(false_alarms: float | None) -> None:
+    if false_alarms is not None and not 0 < false_alarms < 1:
+        raise DfpipeError(f"false_alarms is {false_alarms}: give a rate between 0 and 1, such as 0.05.")
+
+
 class _Versioned(BaseModel):
     version: int
 

@@ -1,0 +1,1 @@
+"""What the report and the scan pages share: templates, style, plots and pictures."""

@@ -1,0 +1,1 @@
+"""Test videos in a store to the papers' tables."""

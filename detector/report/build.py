@@ -1,0 +1,68 @@
+"""`dfpipe report`, once its videos are in the store."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from detector.pages.render import make_folder
+from detector.report.evaluation import Evaluation, Subject
+from detector.report.files import write_files
+from detector.report.page import write_page
+from detector.report.scores import Scorer
+from detector.report.seen import Seen
+from detector.report.selection import Selection
+from detector.runs import Run
+from detector.threshold import load_calibration, require_rate
+from pipeline.settings import Device
+from pipeline.store.reader import Store
+
+
+@dataclass(frozen=True)
+class Report:
+    page: Path  # report.html; the CSV and JSON files lie beside it
+    metrics: dict[str, dict[str, Any]]  # as in metrics.json
+    thresholds: dict[str, str]  # by run: a sentence on where its threshold comes from
+
+
+def build_report(
+    runs: Sequence[Run],
+    store: Store,
+    selections: Sequence[Selection],
+    *,
+    out: Path | None = None,
+    false_alarms: float | None = None,
+    shuffled: bool = True,
+    device: Device = "auto",
+    caveat: str | None = None,
+) -> Report:
+    """Score the selections with each run, and write the files. `caveat` heads the page."""
+    require_rate(false_alarms)
+    runs = list({run.path.resolve(): run for run in runs}.values())
+    for run in runs:
+        run.require_settings(store.settings)
+    out = make_folder(out or runs[0].path / "report")
+    subjects, thresholds = [], {}
+    for name, run in zip(_names(runs), runs, strict=True):
+        calibration = load_calibration(run.path)
+        point = calibration.operating_point(false_alarms) if calibration else None
+        threshold, rate = (point.threshold, point.false_alarms) if point else (None, None)
+        subjects.append(Subject(name, run, Scorer(run, store, device), threshold, rate))
+        thresholds[name] = (
+            calibration.describe(false_alarms)
+            if calibration
+            else "No threshold yet: set one with `dfpipe calibrate`."
+        )
+    seen = Seen(runs, store)
+    evaluations = [Evaluation(it, subjects, store, seen, shuffled=shuffled) for it in selections]
+    write_files(out, evaluations)
+    write_page(out / "report.html", evaluations, store, thresholds, caveat)
+    return Report(out / "report.html", {it.selection.key: it.metrics for it in evaluations}, thresholds)
+
+
+def _names(runs: Sequence[Run]) -> list[str]:
+    """The folder's name, or its path where two share a name."""
+    names = [run.path.resolve().name for run in runs]
+    counts = Counter(names)
+    return [name if counts[name] == 1 else str(run.path) for name, run in zip(names, runs, strict=True)]

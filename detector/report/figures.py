@@ -1,0 +1,123 @@
+"""The figures of one set of scored videos, and of several runs on the same videos."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from detector import metrics
+from detector.report.scores import Scores
+from detector.runs import Run
+from pipeline.records import Video
+
+
+@dataclass
+class Sample:
+    """Labelled videos, and one run's scores of them."""
+
+    videos: Sequence[Video]
+    scored: Mapping[str, Scores]
+
+    @cached_property
+    def is_fake(self) -> np.ndarray:
+        return np.array([video.label == "fake" for video in self.videos], bool)
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        return np.array([self.scored[video.id].score for video in self.videos])
+
+    @cached_property
+    def num_groups(self) -> int:
+        """Of the class that has fewer."""
+        return min(len({v.group for v in self.videos if v.label == label}) for label in ("real", "fake"))
+
+    @cached_property
+    def auc(self) -> float | None:
+        return metrics.auc(self.is_fake, self.scores) if self.num_groups else None
+
+    @cached_property
+    def draws(self) -> np.ndarray | None:
+        """None where a class has one group, since drawing it again shows nothing of how groups vary."""
+        if self.num_groups < 2:
+            return None
+        return metrics.resampled_aucs(self.is_fake, self.scores, [video.group for video in self.videos])
+
+    def of_method(self, method: str) -> "Sample":
+        """That method's fakes, against all the reals."""
+        return Sample([v for v in self.videos if v.label == "real" or v.method == method], self.scored)
+
+    def figures(self, threshold: float | None) -> dict[str, Any]:
+        fakes, reals = int(self.is_fake.sum()), int((~self.is_fake).sum())
+        figures: dict[str, Any] = dict.fromkeys(["auc", "auc_ci", "eer", "ap", "auc_mean_of_clips", "reason"])
+        if self.num_groups:
+            means = [self.scored[video.id].mean_of_clips for video in self.videos]
+            figures.update(
+                auc=self.auc,
+                auc_ci=[0.0, 1.0] if self.draws is None else list(metrics.interval(self.draws)),
+                eer=metrics.eer(self.is_fake, self.scores),
+                ap=metrics.average_precision(self.is_fake, self.scores),
+                auc_mean_of_clips=metrics.auc(self.is_fake, means),
+            )
+        elif self.videos:
+            figures["reason"] = (
+                f"only {self.videos[0].label} videos were scored, and an AUC takes both classes"
+            )
+        else:
+            figures["reason"] = "no labelled video was scored"
+        figures |= dict.fromkeys(["accuracy", "detection_rate", "false_alarm_rate"])
+        if threshold is not None:
+            flagged = self.scores > threshold
+            figures.update(
+                accuracy=_share(flagged == self.is_fake),
+                detection_rate=_share(flagged[self.is_fake]),
+                false_alarm_rate=_share(flagged[~self.is_fake]),
+            )
+        return figures | {"reals": reals, "fakes": fakes}
+
+
+def _share(hits: np.ndarray) -> float | None:
+    return float(hits.mean()) if len(hits) else None
+
+
+def differences(samples: Mapping[str, Sample]) -> list[dict[str, Any]]:
+    """For each two runs, the later one's AUC less the earlier one's, with both drawn on the same groups."""
+    rows = []
+    for (first_name, first), (second_name, second) in combinations(samples.items(), 2):
+        if first.auc is not None and second.auc is not None:
+            paired = None if first.draws is None or second.draws is None else second.draws - first.draws
+            rows.append(
+                {
+                    "run": second_name,
+                    "minus": first_name,
+                    "auc_difference": second.auc - first.auc,
+                    "ci": [-1.0, 1.0] if paired is None else list(metrics.interval(paired)),
+                }
+            )
+    return rows
+
+
+def seed_spreads(runs: Mapping[str, Run], samples: Mapping[str, Sample]) -> list[dict[str, Any]]:
+    """The mean and standard deviation of the AUC, for each family of runs that differ only in seed."""
+    families: dict[str, dict[int, str]] = defaultdict(dict)
+    for name, run in runs.items():
+        if run.seed is not None and samples[name].auc is not None:
+            data = hash(frozenset((video.sha256, video.label, video.role) for video in run.videos))
+            config = sorted((key, repr(value)) for key, value in run.config.items() if key != "seed")
+            recipe = repr([run.model, run.size, config, run.settings, run.started_from, data])
+            families[recipe].setdefault(run.seed, name)
+    rows = []
+    for family in families.values():
+        if len(family) > 1:
+            aucs = np.array([samples[name].auc for name in family.values()])
+            rows.append(
+                {
+                    "runs": [*family.values()],
+                    "auc_mean": float(aucs.mean()),
+                    "auc_std": float(aucs.std(ddof=1)),
+                }
+            )
+    return rows

@@ -1,0 +1,76 @@
+"""The report's JSON and CSV files."""
+
+import csv
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from detector.report.evaluation import Evaluation
+from detector.runs import replacing
+from pipeline.console import printable
+
+_ENTRY = ["path", "label", "method", "group", "compression"]
+_SCORES = ["score", "mean_of_clips", "num_faces", "num_clips"]
+_FIGURES = ["reals", "fakes", "auc", "eer", "ap", "accuracy", "detection_rate", "false_alarm_rate"]
+
+
+def write_files(out: Path, evaluations: Sequence[Evaluation]) -> None:
+    """scores.csv holds exactly the videos behind the main figures; the others have files of their own."""
+    with replacing(out / "metrics.json") as file:
+        file.write_text(json.dumps({it.selection.key: it.metrics for it in evaluations}, indent=2) + "\n")
+    scored = ["split", "run", "dataset", *_ENTRY, *_SCORES]
+    _write_csv(out / "scores.csv", scored, _score_rows(evaluations, clean=True))
+    _write_csv(out / "robustness.csv", [*scored, "condition"], _score_rows(evaluations, clean=False))
+    unscored = (
+        [it.selection.key, *_fields(video.entry, _ENTRY), video.reason, video.seen_as]
+        for it in evaluations
+        for video in it.unscored
+    )
+    _write_csv(out / "unscored.csv", ["split", *_ENTRY, "reason", "seen_as"], unscored)
+    header = ["split", "run", "method", "condition", *_FIGURES, "auc_low", "auc_high"]
+    _write_csv(out / "metrics.csv", header, _figure_rows(evaluations))
+
+
+def _score_rows(evaluations: Sequence[Evaluation], *, clean: bool) -> Iterator[list[object]]:
+    for it in evaluations:
+        conditions = [(None, it.videos)] if clean else it.conditions.items()
+        for condition, videos in conditions:
+            for run, scores in it.scores.items():
+                for video in videos:
+                    row = [it.selection.key, run, video.dataset, *_fields(video, _ENTRY)]
+                    yield row + _fields(scores[condition][video.id], _SCORES) + [condition] * (not clean)
+
+
+def _figure_rows(evaluations: Sequence[Evaluation]) -> Iterator[list[object]]:
+    for it in evaluations:
+        for run, whole in it.metrics["runs"].items():
+            parts = [(None, None, whole)]
+            parts += [(method, None, figures) for method, figures in whole["methods"].items()]
+            parts += [(None, condition, figures) for condition, figures in whole["robustness"].items()]
+            for method, condition, figures in parts:
+                values = [figures[name] for name in _FIGURES]
+                yield [
+                    it.selection.key,
+                    run,
+                    method,
+                    condition,
+                    *values,
+                    *(figures["auc_ci"] or [None, None]),
+                ]
+
+
+def _fields(record: object, names: list[str]) -> list[object]:
+    return [getattr(record, name) for name in names]
+
+
+def _write_csv(path: Path, header: list[str], rows: Iterable[Sequence[object]]) -> None:
+    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows([_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe stands in front."""
+    text = printable(cell)
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
