@@ -151,7 +151,7 @@ def _transpose(source: list[int], target: list[int]) -> dict[str, Any]:
 
 
 def _difference(values: np.ndarray, axis: int) -> np.ndarray:
-    """numcodecs' delta with `axis` last, computed where the values lie: each line continues the one before."""
+    """numcodecs' delta with `axis` last, without moving the values: each line continues the last."""
     result = np.empty_like(values, order="C")
     source, target = np.moveaxis(values, axis, 0), np.moveaxis(result, axis, 0)
     np.subtract(source[1:], source[:-1], out=target[1:])

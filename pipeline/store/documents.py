@@ -37,6 +37,10 @@ def read_attributes(folder: Path) -> dict[str, Any]:
     return attributes
 
 
+def is_empty_group(folder: Path) -> bool:
+    return (folder / NAME).is_file() and (folder / NAME).read_bytes() == seal({})
+
+
 def members(group: Path) -> list[str]:
     """The names in a group, less the hidden files that file managers leave."""
     names = os.listdir(group) if group.is_dir() else []  # noqa: PTH208 (no Path for each of 100,000 names)

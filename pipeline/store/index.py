@@ -31,12 +31,14 @@ class Row(NamedTuple):
     sha256: str  # empty where the failure may not be the file's fault, so that it is tried again
 
 
-def read(store: Path) -> dict[Key, Row]:
-    return _merge(store, skip_damaged=False)[0]
+def read(store: Path, *, skip_damaged: bool = False) -> dict[Key, Row]:
+    return _merge(store, skip_damaged=skip_damaged)[0]
 
 
-def append(stage: Staging, rows: Mapping[Key, Row]) -> str:
+def append(stage: Staging, rows: Mapping[Key, Row]) -> str | None:
     """Returns the new segment's name."""
+    if not rows:
+        return None
     table = [[*key, *row] for key, row in sorted(rows.items())]
     document = documents.seal({"columns": ["dataset", "path", "perturbation", *Row._fields], "rows": table})
     name = hashlib.sha256(document).hexdigest()[:16]
@@ -48,7 +50,7 @@ def compact(stage: Staging) -> dict[Key, Row]:
     """Merges the segments into one, and drops any that is damaged."""
     rows, names = _merge(stage.store, skip_damaged=True)
     if len(names) > 1 or not rows:
-        merged = append(stage, rows) if rows else None
+        merged = append(stage, rows)
         for name in set(names) - {merged}:
             stage.remove(stage.store / FOLDER / name)
     return rows

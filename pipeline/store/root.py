@@ -36,7 +36,7 @@ def read_settings(store: Path) -> Settings:
     except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
         if (store / "catalogue" / documents.NAME).exists():
             raise DamagedStoreError(
-                f"{store / documents.NAME} is damaged: copy that file from a store made with the same settings."
+                f"{store / documents.NAME} is damaged: copy it from a store made with the same settings."
             ) from None
         raise DfpipeError(f"{store} is not a dfpipe store: name a store, or a new or empty folder.") from None
     raise DfpipeError(

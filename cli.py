@@ -1,0 +1,163 @@
+"""The commands: options in, one call, output. Imports wait until one runs, so that help is instant."""
+
+import json
+from collections.abc import Callable
+from typing import Any, get_args
+
+import click
+
+from detector.models import MODELS
+from pipeline.errors import DfpipeError
+from pipeline.settings import Crop, Device, Faces, Residual, Split
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of the work
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly on it
+        except (DfpipeError, OSError) as error:
+            from pipeline.console import printable
+
+            raise click.ClickException(printable(error)) from None
+
+
+def choice(*names: str, of: object, **settings: Any) -> Callable[[Any], Any]:
+    return click.option(*names, type=click.Choice(get_args(of), case_sensitive=False), **settings)
+
+
+def flag(*names: str, help: str) -> Callable[[Any], Any]:
+    return click.option(*names, is_flag=True, help=help)
+
+
+store_option = click.option("--store", default="store.zarr", metavar="STORE", help="The store to read.")
+device_option = choice("--device", of=Device, default="auto", help="auto takes a GPU where there is one.")
+compression_option = click.option(
+    "--compression", multiple=True, metavar="NAME", help="raw, c23 or c40; repeatable.  [default: c23]"
+)
+json_option = flag("--json", "as_json", help="Print JSON.")
+
+
+@click.group(cls=Commands, context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="dfpipe")
+def main() -> None:
+    """Find forged faces in video by how single pixels flicker over time."""
+
+
+@main.command()
+@click.option(
+    "--dataset", required=True, help="A known name (ff++, celebdf, ...), a CSV, a manifest or a folder."
+)
+@click.option("--out", default="store.zarr", metavar="STORE", help="The store to make or add to.")
+@click.option(
+    "--root", metavar="DIR", help="The download, or a folder above it.  [default: $DFPIPE_DATA, ./data]"
+)
+@choice("--split", of=Split, multiple=True, help="Repeatable.  [default: all]")
+@compression_option
+@click.option(
+    "--max-clips",
+    type=click.IntRange(0),
+    help="Keep each face's first N clips; 0 is all.  [default: 8, and the protocol's for test videos]",
+)
+@click.option("--perturb", multiple=True, metavar="NAME:LEVEL", help="Such as noise:3, or all; repeatable.")
+@choice("--crop", of=Crop, help="[default: the store's, or aligned]")
+@choice("--residual", of=Residual, help="[default: the store's, or wrapped]")
+@choice("--faces", of=Faces, help="cascade needs no download.  [default: the store's, or insightface]")
+@click.option("--workers", type=click.IntRange(0), help="0 works in this process.  [default: one a core]")
+@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+@device_option
+@flag("--dry-run", help="Print the plan and its disk space, and change nothing.")
+def extract(**options: Any) -> None:
+    """Cache a data set's face clips and their spectra."""
+    import dfpipe
+    from pipeline.summary import show_extraction
+
+    extraction = dfpipe.extract(**options)
+    show_extraction(extraction, dry_run=options["dry_run"])
+    if not options["dry_run"] and not any(video.num_clips for video in extraction.videos):
+        raise click.ClickException("No video gave a clip: a clip needs one face in view for 32 frames.")
+
+
+@main.command()
+@store_option
+@json_option
+@flag("--verify", help="Read every byte, and mark damaged videos to be extracted again.")
+@click.option("--sheet", metavar="FILE.png", help="Draw crops and their spectra.")
+def info(as_json: bool, **options: Any) -> None:
+    """List what a store holds."""
+    import dfpipe
+
+    result = dfpipe.info(**options)
+    if as_json:
+        click.echo(json.dumps(result.as_dict()))
+    else:
+        result.show()
+    if result.damaged:
+        raise click.ClickException(f"{len(result.damaged)} damaged: `dfpipe extract` will do them again.")
+
+
+@main.command()
+@store_option
+@click.option(
+    "--model",
+    type=click.Choice(list(MODELS), case_sensitive=False),
+    help="[default: pwtf on a GPU, spectral on a CPU]",
+)
+@click.option("--dataset", multiple=True, metavar="NAME", help="Repeatable.  [default: ff++, or else all]")
+@click.option("--method", multiple=True, metavar="NAME", help="A forgery method; repeatable.  [default: all]")
+@compression_option
+@click.option("--out", metavar="RUN", help="The run's folder.  [default: runs/<name>]")
+@click.option("--size", type=click.Choice(["paper", "tiny"], case_sensitive=False), default="paper")
+@click.option("--epochs", type=click.IntRange(1), help="[default: the model's]")
+@click.option("--seed", type=click.IntRange(0), default=0)
+@flag("--resume", help="Go on from the last checkpoint, or start if there is none.")
+@click.option("--init", metavar="RUN", help="Start from this run's weights.")
+@click.option("--config", metavar="FILE.toml", help="Changes to the model's settings.")
+@click.option("--pretrained/--no-pretrained", default=True, help="Start from ImageNet weights.")
+@flag("--overwrite", help="Replace the run that is in --out.")
+@device_option
+def train(**options: Any) -> None:
+    """Train a detector on a store."""
+    import dfpipe
+    from pipeline.console import printable
+
+    click.echo(printable(dfpipe.train(**options).path))
+
+
+@main.command("import-weights")
+@click.argument("file", metavar="FILE.pth")
+@click.option("--out", required=True, metavar="RUN", help="The run to make.")
+def import_weights(**options: Any) -> None:
+    """Make a run of the authors' PwTF or FTCN checkpoint."""
+    import dfpipe
+    from pipeline.console import printable
+
+    click.echo(printable(dfpipe.import_weights(**options).path))
+
+
+@main.command()
+@click.option("--split", multiple=True, required=True, metavar="NAME[:PART]", help="A data set; repeatable.")
+@click.option("--run", multiple=True, metavar="RUN", help="Repeatable.  [default: the newest in runs/]")
+@click.option("--store", metavar="STORE", help="[default: the run's]")
+@click.option("--out", metavar="DIR", help="[default: RUN/report]")
+@device_option
+def report(**options: Any) -> None:
+    """Score a run on test protocols."""
+    import dfpipe
+    from detector.report.terminal import show_report
+
+    show_report(dfpipe.report(**options))
+
+
+@main.command()
+@click.option("--out", default="dfpipe-demo", metavar="DIR", help="Where everything goes.")
+def demo(**options: Any) -> None:
+    """Extract, train and report on synthetic videos."""
+    import dfpipe
+    from detector.report.terminal import show_report
+
+    show_report(dfpipe.demo(**options))

@@ -1,0 +1,161 @@
+"""Watched child processes, so that a decoder that crashes or hangs takes only one video with it."""
+
+import os
+import pickle
+import pkgutil
+import queue
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import IO, Any, Self
+
+from pipeline import heartbeat
+from pipeline.errors import DfpipeError, Setback
+
+DEFAULT_STALL_SECONDS = 60
+_IMPORT_SECONDS = 600  # a cluster's file system can be that slow when every node starts at once
+# Not multiprocessing: Dask's workers may not use it, and it would run the user's script again.
+_BOOT = "import sys; sys.path[:] = sys.argv[1:]; from pipeline.children import serve; serve()"
+_ONE_THREAD = dict.fromkeys(
+    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"], "1"
+)
+
+
+class Children:
+    """Starts one process for each thread that calls it at once, and keeps them for later calls."""
+
+    def __init__(self) -> None:
+        self._stall_seconds = float(os.environ.get("DFPIPE_STALL_SECONDS", DEFAULT_STALL_SECONDS))
+        self._idle: list[_Child] = []
+        self._all: set[_Child] = set()
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def stream(self, generator: str, *arguments: object) -> Iterator[Any]:
+        """What `module:function` yields. A DfpipeError passes through; any other failure is a Setback."""
+        with self._lock:
+            if self._closed:
+                raise Setback("the run was stopped")
+            child = self._idle.pop() if self._idle else _Child()
+            self._all.add(child)
+        try:
+            yield from child.stream(generator, arguments, self._stall_seconds)
+        finally:
+            with self._lock:
+                if child.is_idle:
+                    self._idle.append(child)
+                else:
+                    self._all.discard(child)
+            if not child.is_idle:
+                child.kill()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            children, self._all = self._all, set()
+        for child in children:
+            child.kill()
+
+
+class _Child:
+    def __init__(self) -> None:
+        # In a session of its own, Ctrl-C reaches only the parent. It ends when the parent's pipe does.
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _BOOT, *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | _ONE_THREAD,
+            start_new_session=True,
+        )
+        self._messages: queue.Queue[tuple[str, Any]] = queue.Queue(maxsize=4)
+        threading.Thread(target=self._receive, daemon=True).start()
+        self.is_idle = True
+
+    def stream(self, generator: str, arguments: tuple[object, ...], stall_seconds: float) -> Iterator[Any]:
+        assert self._process.stdin
+        self.is_idle = False
+        with suppress(BrokenPipeError, ValueError):  # its death is reported below
+            _send(self._process.stdin, (generator, arguments))
+        timeout: float = _IMPORT_SECONDS
+        while not self.is_idle:
+            try:
+                kind, value = self._messages.get(timeout=timeout)
+            except queue.Empty:
+                raise Setback(f"reading it made no progress for {timeout:g} s") from None
+            timeout, self.is_idle = stall_seconds, kind == "done"
+            if kind == "item":
+                yield value
+            elif value is not None:
+                raise value
+
+    def kill(self) -> None:
+        assert self._process.stdin
+        self._process.kill()
+        # One that waits on a stalled mount may not die at once.
+        with suppress(subprocess.TimeoutExpired, OSError):
+            self._process.wait(timeout=2)
+            self._process.stdin.close()
+
+    def _receive(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as pipe, suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                self._put(pickle.load(pipe))
+        self._put(("died", Setback("the process reading it crashed or was killed")))
+
+    def _put(self, message: tuple[str, Any]) -> None:
+        while True:
+            try:
+                return self._messages.put(message, timeout=1)
+            except queue.Full:
+                if self._process.returncode is not None:  # killed: nobody listens any more
+                    return None
+
+
+def serve() -> None:
+    """The child's whole life."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # a library that prints must not reach the pipe
+    requests: queue.Queue[tuple[str, tuple[object, ...]]] = queue.Queue()
+
+    def listen() -> None:
+        try:
+            while True:
+                requests.put(pickle.load(sys.stdin.buffer))
+        finally:
+            os._exit(0)
+
+    def reply(kind: str, value: object = None) -> None:
+        try:
+            _send(replies, (kind, value))
+        except BrokenPipeError:
+            os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    heartbeat.listen(lambda: reply("alive"))
+    while True:
+        name, arguments = requests.get()
+        generator = pkgutil.resolve_name(name)
+        reply("alive")
+        try:
+            for item in generator(*arguments):
+                reply("item", item)
+        except (DfpipeError, Setback) as error:
+            reply("done", error)
+        except Exception as error:
+            reply("done", Setback(f"an error in dfpipe ({type(error).__name__}: {error})"))
+        else:
+            reply("done")
+
+
+def _send(pipe: IO[bytes], message: object) -> None:
+    pickle.dump(message, pipe, pickle.HIGHEST_PROTOCOL)
+    pipe.flush()

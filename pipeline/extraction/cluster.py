@@ -1,0 +1,156 @@
+"""Jobs on Dask workers: the user's cluster, or one started here on loopback.
+
+Each worker thread hands its job to a watched child process. So a crash or a hang is laid to exactly one
+video, no worker dies of it, and the workers started here can be threads that cost nothing to start.
+"""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from importlib import metadata
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from dask.system import CPU_COUNT
+from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
+from distributed.client import FutureCancelledError
+from distributed.system import MEMORY_LIMIT
+
+from pipeline.children import Children
+from pipeline.console import say
+from pipeline.errors import DfpipeError, Setback
+from pipeline.extraction.runners import Runner
+from pipeline.extraction.work import Work
+
+WORKER_BYTES = 1_500_000_000
+_JOBS_A_THREAD = 3  # the scheduler holds no more than these, however many videos there are
+_LOOPBACK = "127.0.0.1"
+
+_children: dict[Path, Children] = {}  # on a worker, by each command's staging folder
+
+
+@contextmanager
+def on_dask(
+    work: Work, sample: str, *, workers: int | None, scheduler: str | None, num_jobs: int
+) -> Iterator[Runner]:
+    with ExitStack() as stack:
+        if scheduler:
+            client = stack.enter_context(_connect(scheduler))
+            stack.callback(_stop_remote_children, client, work)
+            _check_workers(client, work, sample)
+        else:
+            count = min(workers or min(CPU_COUNT, max(MEMORY_LIMIT // WORKER_BYTES, 1)), num_jobs)
+            client = stack.enter_context(
+                Client(stack.enter_context(_local_cluster(count)), set_as_default=False)
+            )
+            _children[work.stage.folder] = Children()
+            stack.callback(_children.pop, work.stage.folder)
+            stack.callback(_stop_children, work)
+        yield partial(_run, client, work)
+
+
+def _local_cluster(workers: int) -> LocalCluster:
+    # Dask serves HTTP on every interface unless it is given an address, even with no dashboard.
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        processes=False,
+        protocol="tcp",
+        host=_LOOPBACK,
+        dashboard_address=f"{_LOOPBACK}:0",
+        worker_dashboard_address=f"{_LOOPBACK}:0",
+        scheduler_kwargs={"dashboard": False},
+        memory_limit=0,
+        silence_logs=logging.CRITICAL,
+    )
+
+
+def _connect(address: str) -> Client:
+    try:
+        return Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise DfpipeError(f"No Dask scheduler answers at {address} ({error}): check --scheduler.") from None
+
+
+def _run(client: Client, work: Work, function: str, jobs: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+    waiting = iter(jobs)
+    running: dict[Future, Any] = {}
+    finished = as_completed(loop=client.loop)
+    while True:
+        try:
+            # Asked anew each time, since workers come and go.
+            room = _JOBS_A_THREAD * max(sum(client.nthreads().values()), 1) - len(running)
+            for job in islice(waiting, max(room, 0)):
+                future = client.submit(_run_job, function, work, job, pure=False)
+                running[future] = job
+                finished.add(future)
+            if not running:
+                return
+            results = [(running.pop(future), _result(future)) for future in finished.next_batch()]
+        except (OSError, FutureCancelledError):
+            raise DfpipeError(
+                "The Dask scheduler was lost: run the same command again, which keeps what is already stored."
+            ) from None
+        for job, result in results:
+            if isinstance(result, DfpipeError):
+                raise result
+            yield job, result
+
+
+def _result(future: Future) -> Any:
+    try:
+        return future.result()
+    except KilledWorker:
+        return Setback("its workers were lost")
+    finally:
+        future.release()
+
+
+def _run_job(function: str, work: Work, job: object) -> Any:
+    """Errors are returned, since Dask would log a traceback for each one raised."""
+    if problem := _version_problem(work):  # a worker may have joined since the check
+        return DfpipeError(f"A worker {problem}.")
+    try:
+        [result] = _children.setdefault(work.stage.folder, Children()).stream(function, work, job)
+    except (Setback, DfpipeError) as error:
+        return error
+    return result
+
+
+def _stop_children(work: Work) -> None:
+    """The closed entry stays, so that jobs still queued start no new process."""
+    _children.setdefault(work.stage.folder, Children()).close()
+
+
+def _stop_remote_children(client: Client, work: Work) -> None:
+    if client.status == "running":
+        with suppress(OSError):
+            client.run(_stop_children, work, on_error="ignore")
+
+
+def _check_workers(client: Client, work: Work, sample: str) -> None:
+    if not client.nthreads():
+        say("Waiting for the cluster's first worker.")
+        client.wait_for_workers(1)
+    for worker, problem in client.run(_worker_problem, work, sample, on_error="return").items():
+        if isinstance(problem, Exception):
+            problem = f"cannot run dfpipe {work.version} ({problem}): install it on every worker"
+        if problem:
+            raise DfpipeError(f"The worker at {worker} {problem}.")
+
+
+def _worker_problem(work: Work, sample: str) -> str | None:
+    needs = {"data": work.root / sample, "store": work.stage.folder, "face model": work.face_model}
+    for name, path in needs.items():
+        if path and not path.exists():
+            return f"does not see the {name} at {path}: put it on a file system that every worker shares"
+    return _version_problem(work)
+
+
+def _version_problem(work: Work) -> str | None:
+    version = metadata.version("dfpipe")
+    return (
+        None if version == work.version else f"has dfpipe {version}, not {work.version}: install the same one"
+    )

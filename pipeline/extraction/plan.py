@@ -1,0 +1,79 @@
+"""Which videos a command asks for, and which of those the store lacks."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.errors import DfpipeError
+from pipeline.records import Entry, Listing
+from pipeline.settings import Split
+from pipeline.store import index, pixels
+
+TRAINING_MAX_CLIPS = 8
+DEFAULT_COMPRESSION = "c23"
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    path: str  # within the data set
+    perturbation: str | None
+    max_clips: int
+    previous: index.Row | None
+    needs_space: bool  # False where the file was most likely only copied or touched
+
+
+def select(listing: Listing, splits: Sequence[Split], compressions: Sequence[str]) -> list[Entry]:
+    compressions = compressions or [DEFAULT_COMPRESSION]
+    entries = [entry for entry in listing.entries if entry.compression in (None, *compressions)]
+    if not entries:
+        found = sorted({str(entry.compression) for entry in listing.entries})
+        raise DfpipeError(
+            f"{listing.name} in {listing.root} has no {' or '.join(compressions)} videos: "
+            f"use --compression {' or '.join(found)}."
+        )
+    chosen = [entry for entry in entries if not splits or entry.split in splits]
+    if not chosen:
+        found = sorted({entry.split for entry in entries if entry.split})
+        remedy = f"use --split {' or '.join(found)}" if found else "leave out --split"
+        raise DfpipeError(
+            f"{listing.name} in {listing.root} has no {' or '.join(splits)} videos: download them, or {remedy}."
+        )
+    return chosen
+
+
+def missing_jobs(
+    store: Path,
+    rows: dict[index.Key, index.Row],
+    listing: Listing,
+    entries: list[Entry],
+    *,
+    perturbations: Sequence[str | None],
+    max_clips: int | None,
+) -> list[Job]:
+    extents, jobs = pixels.all_extents(store), []
+    for entry in entries:
+        default = listing.test_max_clips if entry.split == "test" else TRAINING_MAX_CLIPS
+        limit = default if max_clips is None else max_clips
+        size, mtime_ns = _stamp(f"{listing.root}/{entry.path}")
+        for perturbation in perturbations:
+            row = rows.get((listing.name, entry.path, perturbation or ""))
+            stored = extents.get(pixels.pixel_key(row.sha256, perturbation), []) if row else []
+            enough = (
+                row is not None
+                and row.size == size
+                and row.reason != index.DAMAGED
+                and pixels.covers(row.max_clips, limit)
+                and any(pixels.covers(extent, row.max_clips) for extent in stored)
+            )
+            if not (row and enough and row.mtime_ns == mtime_ns and len(stored) == 1):
+                jobs.append(Job(entry.path, perturbation, limit, row, needs_space=not enough))
+    return jobs
+
+
+def _stamp(file: str) -> tuple[int, int]:
+    try:
+        status = os.stat(file)  # noqa: PTH116 (no Path for each of 100,000 files)
+    except OSError:
+        return -1, -1  # its job will name the cause
+    return status.st_size, status.st_mtime_ns

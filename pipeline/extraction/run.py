@@ -1,0 +1,134 @@
+"""One `extract` command, from a data set's listing to an updated store."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from pipeline.console import say
+from pipeline.errors import DfpipeError, Setback
+from pipeline.extraction import plan, refresh, space
+from pipeline.extraction.runners import open_runner
+from pipeline.extraction.work import Done, Work
+from pipeline.faces.model_file import find_model
+from pipeline.progress import progress
+from pipeline.records import Listing, Video
+from pipeline.settings import Device, Settings, Split
+from pipeline.spectrum_device import count_gpus
+from pipeline.store import index, listings, pixels, root
+from pipeline.store.reader import open_store
+from pipeline.store.staging import Staging, open_staging
+
+_SAVE_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Extraction:
+    store: Path
+    dataset: str
+    num_wanted: int  # videos, once for each perturbation
+    num_missing: int  # of those, when the command began
+    estimate: space.Estimate  # for the missing ones
+    videos: list[Video]  # the wanted ones as they now stand; none in a dry run
+
+
+def extract(
+    listing: Listing,
+    store: Path,
+    *,
+    splits: Sequence[Split],
+    compressions: Sequence[str],
+    perturbations: Sequence[str],
+    max_clips: int | None,
+    choices: dict[str, Any],
+    workers: int | None,
+    scheduler: str | None,
+    device: Device,
+    dry_run: bool,
+) -> Extraction:
+    """`choices` are the Settings that the user named. An existing store supplies the rest."""
+    settings = _settings(store, choices)
+    if perturbations and not splits and any(entry.split for entry in listing.entries):
+        splits = ["test"]
+    entries = plan.select(listing, splits, compressions)
+    variants: list[str | None] = [*perturbations] or [None]
+    rows = index.read(store, skip_damaged=True)
+    stored = refresh.stored_listing(store, listing, rows)
+    jobs = plan.missing_jobs(store, rows, listing, entries, perturbations=variants, max_clips=max_clips)
+    face_model = find_model() if jobs and settings.faces == "insightface" and not dry_run else None
+    if not scheduler and device == "cuda":
+        count_gpus(device)
+    for note in listing.notes:
+        say(note)
+    estimate = space.estimate(store, listing.root, jobs)
+    result = Extraction(store, listing.name, len(entries) * len(variants), len(jobs), estimate, [])
+    if dry_run:
+        return result
+    estimate.require_room(store)
+
+    with open_staging(store) as stage:
+        if root.is_vacant(store):
+            root.create(stage, settings)
+        if (current := refresh.refreshed(listing, stored, rows)) != stored:
+            listings.write(stage, current)
+        if jobs:
+            say(f"Extracting {len(jobs)} videos of {listing.name} with {settings}: {estimate}.")
+            work = Work(listing.root, stage, settings, device, face_model, metadata.version("dfpipe"))
+            sample = next((e.path for e in entries if (listing.root / e.path).exists()), ".")
+            with open_runner(work, sample, workers=workers, scheduler=scheduler, num_jobs=len(jobs)) as run:
+                _record(stage, listing.name, len(jobs), run("pipeline.extraction.job:extract_video", jobs))
+        rows = index.compact(stage)
+        if jobs:
+            _remove_outdated(stage, jobs, rows)
+            if (final := refresh.refreshed(listing, stored, rows)) != current:
+                listings.write(stage, final)
+    paths = {entry.path for entry in entries}
+    videos = open_store(store).videos(listing.name)
+    return replace(result, videos=[v for v in videos if v.path in paths and v.perturbation in variants])
+
+
+def _settings(store: Path, choices: dict[str, Any]) -> Settings:
+    if root.is_vacant(store):
+        return Settings(**choices)
+    settings = Settings(**asdict(root.read_settings(store)) | choices)
+    root.require_settings(store, settings)
+    return settings
+
+
+def _record(
+    stage: Staging, dataset: str, total: int, results: Iterator[tuple[plan.Job, Done | Setback]]
+) -> None:
+    unsaved: dict[index.Key, index.Row] = {}
+    saved_at, num_frames = time.monotonic(), 0
+    try:
+        with progress(dataset, total, "videos") as meter:
+            for job, result in results:
+                if isinstance(result, Done):
+                    row, num_frames = result.row, num_frames + result.num_frames
+                else:
+                    row = index.Row(0, 0, 0, "failed", str(result), 0, 0, "")
+                revision = job.previous.revision + 1 if job.previous else 0
+                unsaved[dataset, job.path, job.perturbation or ""] = row._replace(revision=revision)
+                meter.advance(detail=f"{num_frames / meter.elapsed_seconds:.0f} frames/s")
+                if time.monotonic() - saved_at > _SAVE_SECONDS:
+                    index.append(stage, unsaved)
+                    unsaved, saved_at = {}, time.monotonic()
+    except BaseException:
+        with suppress(DfpipeError):  # on a full disk, the next run finds these videos by their hashes
+            index.append(stage, unsaved)
+        raise
+    index.append(stage, unsaved)
+
+
+def _remove_outdated(stage: Staging, jobs: list[plan.Job], rows: dict[index.Key, index.Row]) -> None:
+    """Drops the clips of what changed files used to hold."""
+    in_use = {pixels.pixel_key(row.sha256, perturbation) for (_, _, perturbation), row in rows.items()}
+    unsure = {path for (_, path, _), row in rows.items() if not row.sha256}
+    for job in jobs:
+        if job.previous and job.previous.sha256 and job.path not in unsure:
+            key = pixels.pixel_key(job.previous.sha256, job.perturbation)
+            for folder in [] if key in in_use else pixels.versions(stage.store, key):
+                stage.remove(folder)

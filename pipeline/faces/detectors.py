@@ -1,0 +1,123 @@
+"""The two face detectors, each on one RGB image.
+
+A face is 14 numbers: its box (left, top, right, bottom), then x and y of the eyes, nose and mouth corners.
+"""
+
+import os
+from functools import cache
+from pathlib import Path
+from typing import Protocol
+
+import cv2
+import numpy as np
+
+from pipeline.faces.model_file import find_model
+from pipeline.settings import Faces
+
+NO_FACES = np.empty((0, 14))
+
+
+class Detector(Protocol):
+    smallest_face: float  # the width in pixels down to which `candidates` finds faces
+    window: int  # the side of the image that `confirm` takes, about twice the face's
+
+    def candidates(self, image: np.ndarray) -> np.ndarray:
+        """Whatever may be a face, at any size."""
+
+    def confirm(self, image: np.ndarray) -> np.ndarray:
+        """The faces in a window around one."""
+
+
+@cache
+def load_face_detector(faces: Faces, model: Path | None = None) -> Detector:
+    return Cascade() if faces == "cascade" else Scrfd(model or find_model())
+
+
+class Scrfd:
+    """insightface's SCRFD-500M. Its own package would bring an OpenCV that needs libGL."""
+
+    smallest_face = 12.0
+    window = 128
+    _STRIDES = (8, 16, 32)
+    _ANCHORS = 2
+
+    def __init__(self, model: Path) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.log_severity_level = 3  # the file declares output sizes that hold only at 640 x 640
+        self._session = onnxruntime.InferenceSession(model.read_bytes(), options, ["CPUExecutionProvider"])
+        self._input = self._session.get_inputs()[0].name
+
+    def candidates(self, image: np.ndarray) -> np.ndarray:
+        return self.detect(image, min_score=0.25)
+
+    def confirm(self, image: np.ndarray) -> np.ndarray:
+        return self.detect(image, min_score=0.5)
+
+    def detect(self, image: np.ndarray, *, min_score: float) -> np.ndarray:
+        """Both sides of the image are multiples of 32."""
+        pixels = np.array(cv2.split(image), np.float32)[None]
+        pixels -= 127.5
+        pixels /= 128
+        outputs = self._session.run(None, {self._input: pixels})
+        faces, scores = [], []
+        for level, stride in enumerate(self._STRIDES):
+            score, box, landmarks = outputs[level::3]
+            hits = np.flatnonzero(score >= min_score)
+            if len(hits):
+                row, column = np.divmod(hits // self._ANCHORS, image.shape[1] // stride)
+                offsets = np.hstack([box[hits] * [-1, -1, 1, 1], landmarks[hits]])
+                faces.append((np.tile(np.column_stack([column, row]), 7) + offsets) * stride)
+                scores.append(score[hits, 0])
+        if not faces:
+            return NO_FACES
+        return distinct(np.vstack(faces)[np.argsort(-np.concatenate(scores), kind="stable")])
+
+
+class Cascade:
+    """scikit-image's bundled cascade. It finds no landmarks, so they take their usual places in the box."""
+
+    smallest_face = 26.0
+    window = 64
+    _LANDMARKS = np.array([[0.31, 0.37], [0.69, 0.37], [0.5, 0.59], [0.34, 0.76], [0.66, 0.76]])
+
+    def __init__(self) -> None:
+        from skimage import data, feature
+
+        self._cascade = feature.Cascade(data.lbp_frontal_face_cascade_filename())
+
+    def candidates(self, image: np.ndarray) -> np.ndarray:
+        return self._detect(image, 24, min(image.shape[:2]), growth=1.2, votes=2)
+
+    def confirm(self, image: np.ndarray) -> np.ndarray:
+        return self._detect(image, 24, 48, growth=1.1, votes=4)
+
+    def _detect(
+        self, image: np.ndarray, smallest: int, largest: int, *, growth: float, votes: int
+    ) -> np.ndarray:
+        gray = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+        found = self._cascade.detect_multi_scale(gray, growth, 1, (smallest,) * 2, (largest,) * 2, votes)
+        points = np.vstack([[0, 0], [1, 1], self._LANDMARKS])
+        faces = [(points * box["width"] + [box["c"], box["r"]]).ravel() for box in found]
+        return distinct(np.array(faces)) if faces else NO_FACES
+
+
+def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Intersection over union, for each box of `first` with each of `second`."""
+    a, b = first[:, None, :4], second[None, :, :4]
+    sides = np.maximum(np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]), 0)
+    shared = sides[..., 0] * sides[..., 1]
+    areas = [(box[..., 2] - box[..., 0]) * (box[..., 3] - box[..., 1]) for box in (a, b)]
+    return shared / np.maximum(areas[0] + areas[1] - shared, 1e-9)
+
+
+def distinct(faces: np.ndarray) -> np.ndarray:
+    """Drops each face that mostly covers an earlier one."""
+    kept = []
+    while len(faces) > 1:
+        kept.append(faces[:1])
+        faces = faces[1:][overlaps(faces[:1], faces[1:])[0] <= 0.4]
+    return np.vstack([*kept, faces])

@@ -1,0 +1,35 @@
+"""Where and at what scale a detector is shown a frame: rarely all of it, and mostly one face's window."""
+
+import math
+
+import numpy as np
+
+from pipeline.faces.detectors import NO_FACES, Detector, overlaps
+from pipeline.video.frame import Frame
+
+SURE_FACE_WIDTH = 40  # the search is scaled to find faces of this width, whatever the frame's size
+MIN_FACE_WIDTH = 20
+_SMALLEST_SEARCH = 256
+_WINDOW_FACES = 2.0  # a window's side over its face's
+
+
+def search(detector: Detector, frame: Frame, *, zoom: float = 1) -> np.ndarray:
+    """Candidates in the whole frame."""
+    width, height = frame.geometry.width, frame.geometry.height
+    scale = zoom * max(detector.smallest_face / SURE_FACE_WIDTH, _SMALLEST_SEARCH / max(width, height))
+    size = 32 * math.ceil(width * scale / 32), 32 * math.ceil(height * scale / 32)
+    return detector.candidates(frame.preview(scale * np.eye(2, 3), size)) / scale
+
+
+def look(detector: Detector, frame: Frame, box: np.ndarray) -> np.ndarray:
+    """The faces on or beside `box`, the one most like it first."""
+    side = _WINDOW_FACES * max(box[2] - box[0], box[3] - box[1], MIN_FACE_WIDTH)
+    scale, corner = detector.window / side, (box[:2] + box[2:4] - side) / 2
+    transform = scale * np.column_stack([np.eye(2), -corner])
+    faces = detector.confirm(frame.preview(transform, (detector.window, detector.window)))
+    if not len(faces):
+        return NO_FACES
+    faces = faces / scale + np.tile(corner, 7)
+    overlap = overlaps(box[None], faces)[0]
+    usable = (overlap > 0.1) & (faces[:, 2] - faces[:, 0] >= MIN_FACE_WIDTH)
+    return faces[usable][np.argsort(-overlap[usable])]

@@ -1,0 +1,1 @@
+"""A video file to upright frames, with each break in their continuity marked."""

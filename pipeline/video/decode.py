@@ -1,0 +1,178 @@
+"""The pictures that a player shows, in order, less every one that damage may have touched."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import av
+from av.container import InputContainer
+from av.stream import Disposition
+from av.video.frame import PictureType
+from av.video.stream import VideoStream
+
+from pipeline import heartbeat
+from pipeline.errors import VideoError
+
+MAX_PIXELS = 8192 * 4352
+_MAX_B_FRAMES = 16
+# These keep no display times, and the ones that FFmpeg makes up for them are out of order.
+_UNTIMED_FORMATS = {"avi", "h264", "hevc"}
+
+
+@dataclass(slots=True)
+class Picture:
+    frame: av.VideoFrame
+    index: int  # among all of the video's frames, the damaged ones too
+    seconds: float
+
+
+class Decoder:
+    def __init__(self, container: InputContainer, file: BinaryIO) -> None:
+        self._container = container
+        self._stream = stream = _main_stream(container)
+        check_size(stream.width, stream.height)
+        stream.thread_count = 1
+        self._rate = float(stream.average_rate or stream.guessed_rate or 25)
+        self._origin_seconds = float((stream.start_time or 0) * (stream.time_base or 0))
+        self._untimed = container.format.name in _UNTIMED_FORMATS
+        self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
+        self.fault = (
+            "the file is cut off" if _promised_bytes(stream, file) > os.fstat(file.fileno()).st_size else None
+        )
+        self.num_frames = 0
+
+    @property
+    def duration_seconds(self) -> float | None:
+        """The header's word: good for an estimate, and no more."""
+        if self._stream.duration and self._stream.time_base:
+            return float(self._stream.duration * self._stream.time_base)
+        return self._container.duration / av.time_base if self._container.duration else None
+
+    @property
+    def estimated_frames(self) -> int:
+        return self._stream.frames or round((self.duration_seconds or 0) * min(self._rate, 120))
+
+    def pictures(self, start_seconds: float = 0) -> Iterator[Picture]:
+        """After a seek, frame numbers are worked out from the time."""
+        if start_seconds:
+            target = round((start_seconds + self._origin_seconds) * av.time_base)
+            self._container.seek(target)
+        first_index, seconds, period = (
+            None if start_seconds else 0,
+            start_seconds - 1 / self._rate,
+            1 / self._rate,
+        )
+        for count, frame in self._sound_frames():
+            stamp = frame.dts if self._untimed else frame.pts
+            if stamp is not None and self._stream.time_base:
+                previous, seconds = seconds, float(stamp * self._stream.time_base) - self._origin_seconds
+                period = seconds - previous if count and seconds > previous else period
+            else:
+                seconds += period
+            if first_index is None:
+                first_index = round(seconds * self._rate) - count
+            if not start_seconds or seconds >= start_seconds:
+                yield Picture(frame, first_index + count, seconds)
+
+    def _sound_frames(self) -> Iterator[tuple[int, av.VideoFrame]]:
+        """Damage spreads to later frames until a key frame, and to the B-frames shown just before it."""
+        waiting: list[tuple[int, av.VideoFrame]] = []
+        tainted = False
+        for count, frame in self._frames():
+            if frame is None or frame.is_corrupt:
+                self.fault = self.fault or "the video is damaged"
+                tainted, waiting = True, []
+            elif frame.key_frame or not tainted:
+                tainted = False
+                waiting.append((count, frame))
+                if frame.pict_type != PictureType.B or len(waiting) > _MAX_B_FRAMES:
+                    yield from waiting
+                    waiting = []
+        yield from waiting
+
+    def _frames(self) -> Iterator[tuple[int, av.VideoFrame | None]]:
+        """None stands for a packet that could not be decoded."""
+        codec = self._stream.codec_context
+        count = num_packets = 0
+        lost = False
+        try:
+            for packet in self._container.demux(self._stream):
+                heartbeat.beat()
+                if packet.size == 0 and packet.dts is not None:
+                    continue  # a placeholder for a repeated frame, which the decoder would take for the end
+                if lost and packet.is_keyframe:
+                    lost, count = False, num_packets
+                num_packets += not packet.is_discard
+                if lost:
+                    continue
+                try:
+                    frames = None if packet.is_corrupt else packet.decode()
+                except av.FFmpegError as error:
+                    if isinstance(error, MemoryError):
+                        raise
+                    frames = None
+                if frames is None:
+                    lost = True
+                    codec.flush_buffers()
+                    yield count, None
+                for frame in frames or ():
+                    assert isinstance(frame, av.VideoFrame)
+                    self.num_frames += 1
+                    yield count, frame
+                    count += 1
+        except av.FFmpegError:
+            yield count, None
+
+
+@contextmanager
+def open_video(path: Path) -> Iterator[Decoder]:
+    """Raises OSError where the file cannot be read, and VideoError where it can but is no usable video."""
+    # Through a file object, no name is taken for a URL or a pattern. With no protocol allowed,
+    # a playlist that poses as a video opens nothing else.
+    with path.open("rb") as file:
+        if not file.peek(1):
+            raise VideoError("the file is empty")
+        try:
+            container = av.open(
+                file, "r", metadata_errors="ignore", container_options={"protocol_whitelist": "none"}
+            )
+        except (av.FFmpegError, ValueError):
+            raise VideoError("not a video, or a download that was cut off") from None
+        with container:
+            yield Decoder(container, file)
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise VideoError("frames are larger than the limit of 8192 x 4352 pixels")
+
+
+def _main_stream(container: InputContainer) -> VideoStream:
+    streams = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
+    if not streams:
+        raise VideoError("the file has no video stream")
+    streams = [stream for stream in streams if stream.codec_context]
+    if not streams:
+        raise VideoError("the video's codec is not supported")
+    # Some muxers keep cover art as an ordinary stream of one still image.
+    return max(
+        streams, key=lambda s: (s.frames != 1, s.name not in ("png", "mjpeg", "bmp"), s.width * s.height)
+    )
+
+
+def _promised_bytes(stream: VideoStream, file: BinaryIO) -> int:
+    """The file's size by its own account. A cut-off download otherwise looks like a shorter video."""
+    position = file.tell()
+    file.seek(0)
+    head = file.read(128)
+    file.seek(position)
+    if head.startswith(b"RIFF") and head[4:8] != b"\xff" * 4:
+        return int.from_bytes(head[4:8], "little")
+    before, segment, size = head.partition(b"\x18\x53\x80\x67\x01")  # Matroska's body, and its 7-byte size
+    if segment:
+        return 0 if size[:7] == b"\xff" * 7 else len(before) + 12 + int.from_bytes(size[:7])
+    entries = stream.index_entries
+    return entries[len(entries) - 1].pos + entries[len(entries) - 1].size if len(entries) else 0

@@ -1,0 +1,99 @@
+"""Pictures to Frames, with a new shot at each cut, gap in time, run of damage and change of size."""
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import chain, groupby
+from statistics import median
+
+import av
+import cv2
+import numpy as np
+from av.filter import Graph
+
+from pipeline.video.colour import split_planes
+from pipeline.video.decode import Decoder, Picture, check_size
+from pipeline.video.frame import Frame, Geometry
+
+# Raising this lets longer stutters into a clip; lowering it costs clips in video of variable frame rate.
+GAP_PERIODS = 3.5
+# A cut changes the picture by this many gray levels, and this many times as much as the frames before did.
+CUT_LEVELS = 10
+CUT_RATIO = 3
+
+
+def read_frames(decoder: Decoder, start_seconds: float = 0) -> Iterator[Frame]:
+    runs = groupby(
+        decoder.pictures(start_seconds), lambda it: (it.frame.width, it.frame.height, it.frame.format.name)
+    )
+    for (width, height, _), run in runs:
+        first = next(run)
+        geometry = Geometry.of(
+            width, height, pixel_aspect=decoder.pixel_aspect, turn=_display_turn(first.frame)
+        )
+        check_size(geometry.width, geometry.height)
+        breaks = _Breaks()
+        for picture in _deinterlaced(chain([first], run)):
+            frame = Frame(picture.index, picture.seconds, *split_planes(picture.frame), geometry)
+            frame.starts_shot = breaks.precede(frame)
+            yield frame
+
+
+class _Breaks:
+    def __init__(self) -> None:
+        self._last: tuple[int, float, np.ndarray] | None = None
+        self._periods: deque[float] = deque(maxlen=15)
+        self._changes: deque[float] = deque([0, 0], maxlen=6)
+
+    def precede(self, frame: Frame) -> bool:
+        # Sparse samples, then averaged: this sees the layout, and neither noise nor small movements.
+        samples = cv2.resize(frame.planes[0], (48, 28), interpolation=cv2.INTER_NEAREST)
+        layout = cv2.resize(samples, (24, 14), interpolation=cv2.INTER_AREA)
+        last, self._last = self._last, (frame.index, frame.seconds, layout)
+        if last is None or frame.index != last[0] + 1:
+            return True
+        period, change = frame.seconds - last[1], cv2.norm(layout, last[2], cv2.NORM_L1) / layout.size
+        gap = period < 0 or period > GAP_PERIODS * median(self._periods or [0.1])
+        cut = change > CUT_LEVELS and change > CUT_RATIO * sorted(self._changes)[-2]
+        if period > 0:
+            self._periods.append(period)
+        self._changes.append(change)
+        return gap or cut
+
+
+def _display_turn(frame: av.VideoFrame) -> np.ndarray | None:
+    tag = frame.side_data.get("DISPLAYMATRIX")
+    if tag is None:
+        return None
+    turn = np.frombuffer(bytes(tag), np.int32).reshape(3, 3)[:2, :2].T.astype(float)  # type: ignore[call-overload]
+    return turn / np.linalg.norm(turn, axis=0) if np.linalg.det(turn) else None
+
+
+def _deinterlaced(pictures: Iterator[Picture]) -> Iterator[Picture]:
+    """One frame out for each frame in. The filter starts at the first interlaced one."""
+    for first in pictures:
+        if first.frame.interlaced_frame:
+            break
+        yield first
+    else:
+        return
+    like, graph = first.frame, Graph()
+    graph.threads = 1
+    source = (
+        f"video_size={like.width}x{like.height}:pix_fmt={like.format.name}:time_base={like.time_base or 1}"
+    )
+    graph.link_nodes(
+        graph.add("buffer", f"{source}:colorspace={like.colorspace}:range={like.color_range}"),
+        graph.add("bwdif", "mode=send_frame:deint=interlaced"),
+        graph.add("buffersink"),
+    ).configure()
+    inside: deque[Picture] = deque()
+    for picture in chain([first], pictures, [None]):
+        graph.vpush(picture.frame if picture else None)
+        if picture:
+            inside.append(picture)
+        while inside:
+            try:
+                inside[0].frame = graph.vpull()
+            except (BlockingIOError, EOFError):
+                break
+            yield inside.popleft()
