@@ -6,7 +6,7 @@ from pathlib import Path
 from pipeline.catalogue.download import Download
 from pipeline.catalogue.files import some, stem
 from pipeline.catalogue.layout import Layout
-from pipeline.catalogue.locate import find_downloads
+from pipeline.catalogue.locate import default_roots, find_downloads
 from pipeline.catalogue.manifest import Borrowed, Manifest, canonical_name, manifests
 from pipeline.catalogue.protocol_list import apply_test_list
 from pipeline.catalogue.splits import derive_validation, keep_groups_apart, split_by_hash
@@ -26,11 +26,9 @@ def list_described(manifest: Manifest, roots: list[Path], *, asked: str, source:
     entries = download.entries
     _link_originals(entries)
     protocol = dict(manifest.protocol) or protocol
-    found = {entry.method or entry.label for entry in entries}
-    if lacking := [
-        kind for kind in protocol or ("real", "fake") if kind not in found | {e.label for e in entries}
-    ]:
-        download.notes.append(f"The download has no {' or '.join(lacking)} videos.")
+    found = {kind for entry in entries for kind in (entry.label, entry.method)}
+    if lacking := [kind for kind in protocol or ("real", "fake") if kind not in found]:
+        download.notes.append(f"The download has no videos of these kinds: {some(lacking)}.")
     if is_official and not manifest.split.test_list and not any(entry.split == "test" for entry in entries):
         download.notes.append("The download has none of the test videos.")
     return Listing(
@@ -90,7 +88,7 @@ def _split(download: Download, manifest: Manifest) -> tuple[bool, dict[str, int]
 
 def _borrow_reals(download: Download, borrowed: Borrowed, roots: list[Path]) -> list[Entry]:
     manifest = _lender(borrowed)
-    places = [download.root, *roots, download.root.parent]
+    places = [download.root, *roots, download.root.parent, *default_roots()]
     reals = []
     if lender := _find(manifest, places, asked="", namespace=manifest.name):
         _split(lender, manifest)

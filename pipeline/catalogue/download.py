@@ -90,9 +90,12 @@ class Download:
         if files not in self._tables:
             table = self._tables[files] = {}
             for file in files:
-                read = read_json if file.suffix.lower() == ".json" else read_csv
+                one_means = place.rule.one_means
                 try:
-                    rows = read(file, one_means=place.rule.one_means)
+                    if file.suffix.lower() == ".json":
+                        rows = read_json(file, one_means=one_means)
+                    else:
+                        rows, _ = read_csv(file, one_means=one_means)
                 except DfpipeError as error:  # one damaged part must not hold up the other 49
                     self.notes.append(str(error))
                     continue

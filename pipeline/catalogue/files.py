@@ -1,6 +1,7 @@
 """Video files on disk. Paths are plain strings here: pathlib would cost more than the reading."""
 
 import os
+import unicodedata
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -85,10 +86,20 @@ def find_videos(paths: Iterable[Path]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
+def absolute(path: str | Path) -> Path:
+    """Links keep their names, since a data set goes by the name that the user sees."""
+    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
+
+
 def stem(path: str) -> str:
     """The file's name without its folder and its video suffix."""
     name = path.rpartition("/")[2]
     return name.rpartition(".")[0] if name.lower().endswith(VIDEO_SUFFIXES) else name
+
+
+def fold(name: str) -> str:
+    """Windows and macOS ignore case in names, and macOS stores accents apart from their letters."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def read_text(file: Path) -> str:

@@ -6,8 +6,9 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from pipeline.catalogue.described import list_described
-from pipeline.catalogue.files import VIDEO_SUFFIXES
+from pipeline.catalogue.files import VIDEO_SUFFIXES, absolute
 from pipeline.catalogue.folder import list_folder
+from pipeline.catalogue.locate import default_roots
 from pipeline.catalogue.manifest import (
     Manifest,
     canonical_name,
@@ -30,7 +31,7 @@ def list_dataset(dataset: str | Path, *, root: str | Path | None = None) -> List
     """
     if isinstance(dataset, str) and (name := canonical_name(dataset)):
         return _list_manifest(manifests()[name], root, asked=dataset, source=name)
-    path = _absolute(dataset)
+    path = absolute(dataset)
     if not str(dataset).strip() or not os.path.exists(path):  # noqa: PTH110
         raise DfpipeError(_unknown(str(dataset)))
     suffix = path.suffix.lower()
@@ -56,11 +57,6 @@ def list_dataset(dataset: str | Path, *, root: str | Path | None = None) -> List
     return listing
 
 
-def _absolute(path: str | Path) -> Path:
-    """Links keep their names, since a data set goes by the name that the user sees."""
-    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
-
-
 def _free_name(name: str, kind: str) -> str:
     """A name that no known data set has, and that NAME:PART cannot cut in two."""
     name = re.sub("[:@]", "-", name) or kind
@@ -70,8 +66,7 @@ def _free_name(name: str, kind: str) -> str:
 def _list_manifest(
     manifest: Manifest, root: str | Path | None, *, asked: str, source: str, home: Path | None = None
 ) -> Listing:
-    choices = [root] if root else [home, os.environ.get("DFPIPE_DATA"), "data"]
-    roots = list(dict.fromkeys(_absolute(choice) for choice in choices if choice))
+    roots = [absolute(root)] if root else list(dict.fromkeys([*([home] if home else []), *default_roots()]))
     folders = [folder for folder in roots if os.path.isdir(folder)]  # noqa: PTH112
     if listing := list_described(manifest, folders, asked=asked, source=source):
         return listing

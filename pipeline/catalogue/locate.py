@@ -1,7 +1,9 @@
 """Find a data set's download at or below a folder, without walking whatever else is there."""
 
+import os
 from pathlib import Path
 
+from pipeline.catalogue.files import absolute
 from pipeline.catalogue.layout import Layout, Place
 from pipeline.catalogue.manifest import Manifest, simplify
 
@@ -10,6 +12,10 @@ MAX_DEPTH = 4
 MAX_FOLDERS = 1000
 MAX_FILES = 200_000
 MAX_SUBFOLDERS = 200
+
+
+def default_roots() -> list[Path]:
+    return [absolute(folder) for folder in (os.environ.get("DFPIPE_DATA"), "data") if folder]
 
 
 def find_downloads(layout: Layout, root: Path, *, asked: str = "") -> list[Path]:
@@ -25,14 +31,14 @@ def find_downloads(layout: Layout, root: Path, *, asked: str = "") -> list[Path]
         for folder, is_named in sorted(level, key=lambda item: not item[1]):
             if not is_named and (is_settled or num_folders > MAX_FOLDERS or num_files > MAX_FILES):
                 break
-            if _holds(layout, folder, generic=False):
+            # Folders such as real/ or test/ count only under the data set's name, or at the root.
+            evidence = _evidence(layout, folder, generic=is_named or folder == root)
+            if evidence and (is_named or any(not place.rule.generic for place in evidence)):
                 found.append(folder)
                 continue
-            if (is_named or folder == root) and _holds(layout, folder, generic=True):
-                if is_named:
-                    found.append(folder)
-                    continue
-                doubtful.append(folder)
+            if evidence:
+                is_likely = any(manifest.is_named_in(place.prefix) for place in evidence)
+                (found if is_likely else doubtful).append(folder)
             contents = layout.read(str(folder))
             num_folders += 1
             num_files += len(contents.videos) + len(contents.others)
@@ -61,14 +67,14 @@ def files_like(layout: Layout, folder: Path, template: str) -> list[Path]:
     return [folder / name for name in names if layout.match(template, name) is not None]
 
 
-def _holds(layout: Layout, folder: Path, *, generic: bool) -> bool:
-    for place in layout.places(str(folder), generic=generic):
-        if not place.rule.generic:
-            return True
-        is_labelled = not place.rule.label_files or label_files(layout, folder, place)
-        if is_labelled and any(layout.name_fields(place.rule, name) for name in place.videos):
-            return True
-    return False
+def _evidence(layout: Layout, folder: Path, *, generic: bool) -> list[Place]:
+    """The folders in `folder` that look like the data set's, by their videos' names and their label files."""
+    return [
+        place
+        for place in layout.places(str(folder), generic=generic)
+        if any(layout.name_fields(place.rule, name) for name in place.videos)
+        and not (place.rule.generic and place.rule.label_files and not label_files(layout, folder, place))
+    ]
 
 
 def _edition(manifest: Manifest, name: str) -> str | None:

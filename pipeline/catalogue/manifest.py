@@ -63,9 +63,10 @@ class Borrowed(_Table):
 
 
 class Manifest(_Table):
-    format: int = 1
+    format: Literal[1] = 1
     name: str = Field(pattern=r"^[^/:@]+$")
     aliases: list[str] = []
+    folder_names: list[str] = []  # besides its names, what a download's folder may be called
     editions: list[str] = []  # of several downloads, the earliest here is used unless one is asked for
     reals_from: Borrowed | None = None
     fields: dict[str, str | list[str]] = {}
@@ -76,8 +77,6 @@ class Manifest(_Table):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.format != 1:
-            raise ValueError(f"it has format {self.format}, and this dfpipe reads format 1")
         if both := set(self.split.val) & set(self.split.test):
             raise ValueError(f"the group {min(both)} is in both split.val and split.test")
         for name, pattern in self.fields.items():
@@ -91,7 +90,7 @@ class Manifest(_Table):
 
     def is_named_in(self, folder_name: str) -> bool:
         name = simplify(folder_name)
-        return any(simplify(alias) in name for alias in (self.name, *self.aliases))
+        return any(simplify(alias) in name for alias in (self.name, *self.aliases, *self.folder_names))
 
 
 def _check_templates(rule: Rule) -> None:
@@ -111,7 +110,12 @@ def _check_templates(rule: Rule) -> None:
 
 def load_manifest(file: Path) -> Manifest:
     try:
-        return Manifest.model_validate({"name": file.stem} | tomllib.loads(read_text(file)))
+        table = {"name": file.stem, "format": 1} | tomllib.loads(read_text(file))
+        if table["format"] != 1:
+            raise DfpipeError(
+                f"{file} has format {table['format']}, and this dfpipe reads format 1; upgrade it."
+            )
+        return Manifest.model_validate(table)
     except tomllib.TOMLDecodeError as error:
         raise DfpipeError(f"{file} is not valid TOML; correct it: {error}.") from None
     except ValidationError as error:

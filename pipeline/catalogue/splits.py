@@ -6,12 +6,6 @@ from pipeline.catalogue.files import some
 from pipeline.records import Entry
 from pipeline.settings import Split
 
-SPLIT_WORDS: dict[str, Split] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-
 
 def hashed_split(group: str) -> Split:
     """60/20/20. It ignores the data set's name and other videos, so renaming or adding moves nothing."""
@@ -51,16 +45,3 @@ def keep_groups_apart(entries: list[Entry]) -> list[str]:
     if not held_out:
         return []
     return [f"Never trained on, since a test or validation video shares their footage: {some(held_out)}."]
-
-
-def settle_stated_splits(entries: list[Entry]) -> list[str]:
-    """Complete the splits that a user gave to some or all of `entries`. Returns notes."""
-    for entry in entries:
-        entry.split = entry.split if entry.label else None
-    unstated = [entry for entry in entries if entry.label and not entry.split]
-    notes = keep_groups_apart(entries) + derive_validation(entries)
-    if unstated:
-        notes.append(
-            f"No split is given for {some([entry.path for entry in unstated])}, so they are in none."
-        )
-    return notes

@@ -7,24 +7,32 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
-from pipeline.catalogue.files import read_text
-from pipeline.catalogue.splits import SPLIT_WORDS
+from pipeline.catalogue.files import VIDEO_SUFFIXES, read_text
 from pipeline.errors import DfpipeError
 from pipeline.records import Label
 from pipeline.settings import Split
 
+LABELS: dict[str, Label] = {"real": "real", "fake": "fake"}
+SPLITS: dict[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+_MAX_TITLE_ROWS = 50
 # Where a table has several of these, the earliest is the path.
 _PATH_HEADERS = ("path", "filepath", "videopath", "filename", "videofile", "file", "video", "videoname")
 _HEADERS = {*_PATH_HEADERS, "label", "isfake", "isreal", "split", "method", "original", "group"}
-_LABELS: dict[str, Label] = {"real": "real", "fake": "fake"}
 _TRUTHS = {
     **dict.fromkeys(("1", "1.0", "1.00", "1,0", "1,00", "true", "yes", "y"), True),
     **dict.fromkeys(("0", "0.0", "0.00", "0,0", "0,00", "false", "no", "n"), False),
 }
 # What spreadsheets, R and pandas write for "no value". Taken as a group, it would join unrelated videos.
 _BLANKS = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
+_VIDEO_CELL = re.compile(f"(?:{'|'.join(map(re.escape, VIDEO_SUFFIXES))}) *(?:[,;\t|\n]|$)", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -33,23 +41,27 @@ class Row:
     path: str
     label: Label | None
     split: Split | None
-    method: str | None
-    original: str | None
-    group: str | None
+    method: str | None = None
+    original: str | None = None
+    group: str | None = None
 
 
-def read_csv(file: Path, *, one_means: Label | None = None) -> list[Row]:
-    """`one_means` is what 1 stands for under `label`, where a manifest says so."""
+def read_csv(file: Path, *, one_means: Label | None = None) -> tuple[list[Row], list[str]]:
+    """The rows, and the headers that mean nothing here. `one_means` is what 1 stands for under `label`."""
     text = read_text(file)
-    for delimiter in ",;\t|":
-        lines = _records(file, text, delimiter)
-        for number, cells in lines:
-            headers = [re.sub(r"[\W_]", "", cell.casefold()) for cell in cells]
-            if any(header in _PATH_HEADERS for header in headers):
-                return _rows(file, number, headers, lines, one_means)
-            if number >= 50:
-                break
-    raise DfpipeError(f"{file} has no column named path, filename or video; add a header row with one.")
+    # The header is the row near the top, under any delimiter, that names the most columns.
+    candidates = [
+        (delimiter, number, cells)
+        for delimiter in ",;\t|"
+        for number, cells in islice(_records(file, text, delimiter), _MAX_TITLE_ROWS + 1)
+        if any(_header(cell) in _PATH_HEADERS for cell in cells)
+    ]
+    if not candidates:
+        raise DfpipeError(f"{file} has no column named path, filename or video; add a header row with one.")
+    delimiter, top, cells = max(candidates, key=lambda row: len(_HEADERS & set(map(_header, row[2]))))
+    headers = [_header(cell) for cell in cells]
+    unused = [cell.strip() for cell in cells if _header(cell) not in {"", *_HEADERS}]
+    return _rows(file, top, headers, islice(_records(file, text, delimiter), top, None), one_means), unused
 
 
 def read_json(file: Path, *, one_means: Label | None = None) -> list[Row]:
@@ -61,9 +73,13 @@ def read_json(file: Path, *, one_means: Label | None = None) -> list[Row]:
         raise DfpipeError(f"{file} does not map file names to their labels; download it again.")
     rows = []
     for number, (name, columns) in enumerate(table.items(), 1):
-        cells = {key.replace("_", "").lower(): str(value).strip() for key, value in columns.items()}
+        cells = {key.replace("_", ""): str(value).strip() for key, value in columns.items()}
         rows.append(_row(file, number, name, cells, one_means))
     return rows
+
+
+def _header(cell: str) -> str:
+    return re.sub(r"[\W_]", "", cell.casefold())
 
 
 def _records(file: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -94,9 +110,10 @@ def _rows(
                 f"{file}, row {number} has more cells than the header; put quotes around a cell"
                 " that holds the separator."
             )
-        if not path or "\n" in path or "\0" in path:
-            cause = "a path that runs over several lines; close its quote" if path else "no path; add one"
-            raise DfpipeError(f"{file}, row {number} has {cause} or delete the row.")
+        if any("\n" in value and _VIDEO_CELL.search(value) for value in values):
+            raise DfpipeError(f"{file}, row {number} runs on into the rows below it; close its quote.")
+        if not path or "\0" in path:
+            raise DfpipeError(f"{file}, row {number} has no path; add one, or delete the row.")
         rows.append(_row(file, number, path, cells, one_means))
     return rows
 
@@ -113,13 +130,13 @@ def _row(file: Path, number: int, path: str, cells: Mapping[str, str], one_means
     if len(labels) > 1:
         raise DfpipeError(f"{file}, row {number} calls {path} both real and fake; correct one column.")
     split = given.get("split")
-    if split and split.lower() not in SPLIT_WORDS:
+    if split and split.lower() not in SPLITS:
         raise DfpipeError(f"{file}, row {number} has the split '{split}'; write train, val or test.")
     return Row(
         number,
         clean_path(path),
         labels.pop() if labels else None,
-        SPLIT_WORDS[split.lower()] if split else None,
+        SPLITS[split.lower()] if split else None,
         given.get("method"),
         clean_path(given["original"]) if "original" in given else None,
         given.get("group"),
@@ -128,8 +145,8 @@ def _row(file: Path, number: int, path: str, cells: Mapping[str, str], one_means
 
 def _label(file: Path, number: int, header: str, text: str, one_means: Label | None) -> Label:
     word = text.lower()
-    if word in _LABELS:
-        return _LABELS[word]
+    if word in LABELS:
+        return LABELS[word]
     if word not in _TRUTHS:
         remedy = "real or fake" if header == "label" else "1 or 0"
         raise DfpipeError(f"{file}, row {number} has the label '{text}'; write {remedy}, or leave it empty.")

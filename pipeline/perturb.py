@@ -1,0 +1,144 @@
+"""The DeeperForensics perturbations, JPEG and WebP, on a stream of whole upright uint8 RGB frames."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from difflib import get_close_matches
+from fractions import Fraction
+from functools import cache
+from statistics import NormalDist
+
+import av
+import cv2
+import numpy as np
+
+from pipeline.errors import DfpipeError, VideoError
+
+LEVELS: dict[str, tuple[float, ...]] = {
+    "saturation": (0.4, 0.3, 0.2, 0.1, 0.0),  # the factor on chroma
+    "contrast": (0.85, 0.725, 0.6, 0.475, 0.35),  # the factor on every value
+    "block": (16, 32, 48, 64, 80),  # gray squares for each 256 pixels of the shorter side
+    "noise": (0.001, 0.002, 0.005, 0.01, 0.05),  # the variance on Y, Cb and Cr, on a scale of 0..1
+    "blur": (7, 9, 13, 17, 21),  # the Gaussian kernel's size
+    "pixelate": (2, 3, 4, 5, 6),  # the factor of shrinking
+    "compress": (30, 32, 35, 38, 40),  # x264's CRF
+    # The PwTF paper does not give its qualities, so these two rows are ours.
+    "jpeg": (90, 70, 50, 30, 10),
+    "webp": (90, 70, 50, 30, 10),
+}
+
+_LUMA = np.array([0.299, 0.587, 0.114])
+_YCBCR_TO_RGB = np.array([[1, 0, 1.402], [1, -0.344136, -0.714136], [1, 1.772, 0]])  # full-range BT.601
+_BLOCK_SIDE = 8
+_STRIP_ROWS = 32  # noise is made in strips that stay in the cache
+
+
+def parse_perturbations(texts: Iterable[str]) -> list[str]:
+    """Names such as "noise:3", each once, from NAME:LEVEL, NAME:all and all, alone or between commas."""
+    names = []
+    for text in (part.strip() for given in texts for part in given.split(",")):
+        kind, colon, level = (part.strip() for part in text.lower().partition(":"))
+        if kind != "all" and kind not in LEVELS:
+            close = get_close_matches(re.sub(r"[\W\d_]", "", kind), LEVELS, n=1)
+            remedy = f"write it as {close[0]}:3" if close else f"choose from {', '.join(LEVELS)} or all"
+            raise DfpipeError(f"There is no perturbation '{text}'; {remedy}.")
+        levels = ["1", "2", "3", "4", "5"]
+        if level in levels:
+            levels = [level]
+        elif level != "all" and (colon or kind != "all"):
+            raise DfpipeError(f"The perturbation '{text}' needs a level from 1 to 5, such as {kind}:3.")
+        names += [f"{each}:{level}" for each in (LEVELS if kind == "all" else [kind]) for level in levels]
+    return list(dict.fromkeys(names))
+
+
+def perturb(frames: Iterator[np.ndarray], name: str, *, seed: int) -> Iterator[np.ndarray]:
+    """One new frame for each of `frames`, which have one size, in order. Only `compress` reads ahead."""
+    kind, _, level = name.partition(":")
+    strength = LEVELS[kind][int(level) - 1]
+    if kind == "compress":
+        yield from _compress(frames, int(strength))
+        return
+    random = np.random.default_rng(seed)
+    operations: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+        "saturation": lambda frame: cv2.transform(frame, strength * np.eye(3) + (1 - strength) * _LUMA),
+        "contrast": lambda frame: cv2.convertScaleAbs(frame, alpha=strength),
+        "block": lambda frame: _block(frame, int(strength), random),
+        "noise": lambda frame: _noise(frame, strength, random),
+        "blur": lambda frame: cv2.GaussianBlur(frame, (int(strength), int(strength)), strength / 6),
+        "pixelate": lambda frame: _pixelate(frame, int(strength)),
+        "jpeg": lambda frame: _recode(frame, ".jpg", [cv2.IMWRITE_JPEG_QUALITY, int(strength)]),
+        "webp": lambda frame: _recode(frame, ".webp", [cv2.IMWRITE_WEBP_QUALITY, int(strength)]),
+    }
+    yield from map(operations[kind], frames)
+
+
+def _block(frame: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    height, width = frame.shape[:2]
+    frame = frame.copy()
+    if count := count * (min(height, width) // 256):
+        corners = random.integers(0, (height - _BLOCK_SIDE + 1, width - _BLOCK_SIDE + 1), (count, 2))
+        for top, left in corners.tolist():
+            frame[top : top + _BLOCK_SIDE, left : left + _BLOCK_SIDE] = 128
+    return frame
+
+
+@cache
+def _normal_quantiles() -> np.ndarray:
+    return np.array([NormalDist().inv_cdf((step + 0.5) / 2**16) for step in range(2**16)], np.float32)
+
+
+def _noise(frame: np.ndarray, variance: float, random: np.random.Generator) -> np.ndarray:
+    """The colour conversion is linear, so the noise is converted to RGB and the frame is left in it."""
+    mixing = 255 * variance**0.5 * _YCBCR_TO_RGB
+    noisy = np.empty(frame.shape, np.uint8)
+    for top in range(0, len(frame), _STRIP_ROWS):
+        strip = frame[top : top + _STRIP_ROWS]
+        # Looking 16 random bits up in a table of quantiles is several times faster than drawing normals.
+        bits = random.bit_generator.random_raw(-(-strip.size // 4)).view(np.uint16)[: strip.size]
+        normals = _normal_quantiles().take(bits, mode="wrap").reshape(strip.shape)
+        noisy[top : top + _STRIP_ROWS] = cv2.add(strip, cv2.transform(normals, mixing), dtype=cv2.CV_8U)
+    return noisy
+
+
+def _pixelate(frame: np.ndarray, factor: int) -> np.ndarray:
+    height, width = frame.shape[:2]
+    small = cv2.resize(frame, (max(width // factor, 1), max(height // factor, 1)))
+    return cv2.resize(small, (width, height))
+
+
+def _recode(frame: np.ndarray, suffix: str, options: list[int]) -> np.ndarray:
+    is_encoded, data = cv2.imencode(suffix, cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), options)
+    if not is_encoded or (decoded := cv2.imdecode(data, cv2.IMREAD_COLOR_RGB)) is None:
+        raise VideoError(f"frames too large for {suffix[1:]}")
+    return decoded
+
+
+def _compress(frames: Iterator[np.ndarray], crf: int) -> Iterator[np.ndarray]:
+    if (first := next(frames, None)) is None:
+        return
+    height, width = first.shape[:2]
+    encoder = av.CodecContext.create("libx264", "w")
+    encoder.width, encoder.height, encoder.pix_fmt = width + width % 2, height + height % 2, "yuv420p"
+    # The quality of a CRF depends on the frame rate, which is taken to be the data sets' usual one.
+    encoder.framerate, encoder.time_base = Fraction(30), Fraction(1, 30)
+    # x264 looks 40 frames ahead by default, which above 1080p would take more memory than a worker has.
+    lookahead = min(40, 40 * (1920 * 1080) ** 2 // (width * height) ** 2)
+    encoder.options = {"crf": str(crf), "rc-lookahead": str(lookahead)}
+    decoder = av.CodecContext.create("h264", "r")
+    encoder.thread_count = decoder.thread_count = 1
+
+    def packets() -> Iterator[av.Packet | None]:
+        for index, frame in enumerate(itertools.chain([first], frames)):
+            even = np.pad(frame, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
+            picture = av.VideoFrame.from_ndarray(even, format="rgb24").reformat(format="yuv420p", threads=1)
+            picture.pts = index
+            yield from encoder.encode(picture)
+        yield from encoder.encode(None)
+        yield None  # flushes the decoder
+
+    for packet in packets():
+        for picture in decoder.decode(packet):
+            # FFmpeg's quick conversion to RGB darkens by one level; OpenCV's rounds.
+            yield np.ascontiguousarray(
+                cv2.cvtColor(picture.to_ndarray(), cv2.COLOR_YUV2RGB_I420)[:height, :width]
+            )
