@@ -1,7 +1,7 @@
 """One `extract` command, from a data set's listing to an updated store."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from importlib import metadata
@@ -48,12 +48,16 @@ def extract(
     scheduler: str | None,
     device: Device,
     dry_run: bool,
+    only: Collection[str] | None = None,
 ) -> Extraction:
-    """`choices` are the Settings that the user named. An existing store supplies the rest."""
+    """`choices` are the Settings that the user named; an existing store supplies the rest.
+
+    `only` narrows the work to the videos at those paths.
+    """
     settings = _settings(store, choices)
     if perturbations and not splits and any(entry.split for entry in listing.entries):
         splits = ["test"]
-    entries = plan.select(listing, splits, compressions)
+    entries = [e for e in plan.select(listing, splits, compressions) if only is None or e.path in only]
     variants: list[str | None] = [*perturbations] or [None]
     rows = index.read(store, skip_damaged=True)
     stored = refresh.stored_listing(store, listing, rows)
