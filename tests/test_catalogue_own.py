@@ -155,6 +155,14 @@ def test_a_users_manifest(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("group", ["", 'group = "{name}"'])
+def test_a_manifest_cannot_part_a_fake_from_its_original(tmp_path, group):
+    touch(tmp_path, "camera/ann.mp4", "camera/eve.mp4", "forged/swap/eve-1.mp4", "forged/swap/eve-2.mp4")
+    (tmp_path / "lab.toml").write_text(MANIFEST.replace('group = "{source}"', group))
+    groups = [entry.group for entry in list_dataset(tmp_path / "lab.toml").entries]
+    assert groups == ["lab/ann", "lab/eve", "lab/eve", "lab/eve"]
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from scipy.cluster.hierarchy import DisjointSet
+
 from pipeline.catalogue.download import Download
 from pipeline.catalogue.files import some, stem
 from pipeline.catalogue.layout import Layout
@@ -20,11 +22,13 @@ def list_described(manifest: Manifest, roots: list[Path], *, asked: str, source:
     download = _find(manifest, roots, asked=asked, namespace=lender.name)
     if download is None:
         return None
-    is_official, protocol = _split(download, lender)
-    if manifest.reals_from:
-        download.entries += _borrow_reals(download, manifest.reals_from, roots)
     entries = download.entries
     _link_originals(entries)
+    _join_groups(entries)
+    is_official, protocol = _split(download, lender)
+    if manifest.reals_from:
+        entries += _borrow_reals(download, manifest.reals_from, roots)
+        _link_originals(entries)
     protocol = dict(manifest.protocol) or protocol
     found = {kind for entry in entries for kind in (entry.label, entry.method)}
     if lacking := [kind for kind in protocol or ("real", "fake") if kind not in found]:
@@ -117,3 +121,17 @@ def _link_originals(entries: list[Entry]) -> None:
     for entry in entries:
         if entry.original and entry.original not in paths:
             entry.original = reals.get((stem(entry.original).lower(), entry.compression), entry.original)
+
+
+def _join_groups(entries: list[Entry]) -> None:
+    """A fake and its original never part, even where a manifest puts them in two groups."""
+    groups = {entry.path: entry.group for entry in entries}
+    links = DisjointSet()
+    for entry in entries:
+        if (other := groups.get(entry.original or "", entry.group)) != entry.group:
+            links.add(entry.group)
+            links.add(other)
+            links.merge(entry.group, other)
+    joined = {group: name for members in links.subsets() for name in [min(members)] for group in members}
+    for entry in entries:
+        entry.group = joined.get(entry.group, entry.group)

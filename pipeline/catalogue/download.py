@@ -39,7 +39,7 @@ class Download:
         if missing := [
             row.path for rows in self._tables.values() for k, row in rows.items() if k not in names
         ]:
-            self.notes.append(f"Listed with a label but not on disk: {some(missing)}.")
+            self.notes.append(f"In a label file but not on disk: {some(missing)}.")
 
     def describe(self, place: Place) -> list[Entry]:
         rule = place.rule
@@ -51,8 +51,8 @@ class Download:
             fields = place.fields | (named or {})
             row = table.get(stem(video).lower())
             label = row.label if row else rule.label
-            group = rule.group.format_map(fields) if named else stem(video)
             original = rule.original.format_map(fields) if named and rule.original else None
+            group = rule.group.format_map(fields) if named and rule.group else stem(original or video)
             if row and row.original:
                 group, original = stem(row.original), posixpath.normpath(place.prefix + row.original)
             method = rule.method or fields.get("method") or (row.method if row else None)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -59,7 +60,7 @@ def list_dataset(dataset: str | Path, *, root: str | Path | None = None) -> List
 
 def _free_name(name: str, kind: str) -> str:
     """A name that no known data set has, and that NAME:PART cannot cut in two."""
-    name = re.sub("[:@]", "-", name) or kind
+    name = re.sub("[:@]", "-", unicodedata.normalize("NFC", name)) or kind
     return f"{name}-{kind}" if name in manifests() else name
 
 

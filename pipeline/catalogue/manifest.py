@@ -41,7 +41,7 @@ class Rule(_Table):
     method: str | None = None
     compression: str | None = None
     split: Literal["train", "val", "test", "none"] | None = None
-    group: str = "{name}"
+    group: str | None = None  # by default the name of its original, or else its own
     original: str | None = None
 
 
@@ -94,7 +94,7 @@ class Manifest(_Table):
 
 
 def _check_templates(rule: Rule) -> None:
-    for template in (*rule.folders, *rule.names, rule.group, rule.original or ""):
+    for template in (*rule.folders, *rule.names, rule.group or "", rule.original or ""):
         if re.search("[{}]", FIELD.sub("", template)):
             raise ValueError(f"'{template}' has a brace that is not part of a {{field}}")
     for template in (*rule.folders, *rule.names):
@@ -103,7 +103,7 @@ def _check_templates(rule: Rule) -> None:
     always = {"name"}
     for templates in (rule.folders, rule.names):
         always |= set.intersection(*(set(FIELD.findall(re.sub(r"\[.*?\]", "", t))) for t in templates))
-    for template in (rule.group, rule.original or ""):
+    for template in (rule.group or "", rule.original or ""):
         if unknown := set(FIELD.findall(template)) - always:
             raise ValueError(f"'{template}' uses {{{min(unknown)}}}, which not all folders or names give")
 

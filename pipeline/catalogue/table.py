@@ -5,6 +5,7 @@ import io
 import json
 import posixpath
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -26,12 +27,11 @@ _MAX_TITLE_ROWS = 50
 # Where a table has several of these, the earliest is the path.
 _PATH_HEADERS = ("path", "filepath", "videopath", "filename", "videofile", "file", "video", "videoname")
 _HEADERS = {*_PATH_HEADERS, "label", "isfake", "isreal", "split", "method", "original", "group"}
-_TRUTHS = {
-    **dict.fromkeys(("1", "1.0", "1.00", "1,0", "1,00", "true", "yes", "y"), True),
-    **dict.fromkeys(("0", "0.0", "0.00", "0,0", "0,00", "false", "no", "n"), False),
-}
+_TRUTHS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
+_ZERO_OR_ONE = re.compile(r"([01])(?:[.,]0*)?(?:e\+?0+)?")
 # What spreadsheets, R and pandas write for "no value". Taken as a group, it would join unrelated videos.
-_BLANKS = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"}
+_BLANKS = {"", "-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "none"}
+_FORMULA_ERROR = re.compile(r"#(?:DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)")
 _VIDEO_CELL = re.compile(f"(?:{'|'.join(map(re.escape, VIDEO_SUFFIXES))}) *(?:[,;\t|\n]|$)", re.IGNORECASE)
 
 
@@ -119,35 +119,43 @@ def _rows(
 
 
 def _row(file: Path, number: int, path: str, cells: Mapping[str, str], one_means: Label | None) -> Row:
-    given = {header: text for header, text in cells.items() if text.lower() not in _BLANKS}
-    labels = {
-        _label(file, number, header, given[header], one_means)
-        for header in ("label", "isfake", "isreal")
-        if header in given
-        # Beside a column that says which is which, a 0 or 1 under `label` is not needed.
-        and not (header == "label" and given[header] in _TRUTHS and ("isfake" in given or "isreal" in given))
-    }
+    given = {header: text for header, text in cells.items() if header in _HEADERS and text not in _BLANKS}
+    if broken := next(filter(_FORMULA_ERROR.fullmatch, given.values()), None):
+        raise DfpipeError(f"{file}, row {number} has {broken} in place of a value; correct its formula.")
+    # Beside a column that says which is which, a 0 or 1 under `label` is not needed.
+    if ("isfake" in given or "isreal" in given) and _truth(given.get("label", "")) is not None:
+        del given["label"]
+    columns = [header for header in ("label", "isfake", "isreal") if header in given]
+    labels = {_label(file, number, header, given[header], one_means) for header in columns}
     if len(labels) > 1:
         raise DfpipeError(f"{file}, row {number} calls {path} both real and fake; correct one column.")
     split = given.get("split")
-    if split and split.lower() not in SPLITS:
+    if split and _keyword(split) not in SPLITS:
         raise DfpipeError(f"{file}, row {number} has the split '{split}'; write train, val or test.")
     return Row(
         number,
         clean_path(path),
         labels.pop() if labels else None,
-        SPLITS[split.lower()] if split else None,
+        SPLITS[_keyword(split)] if split else None,
         given.get("method"),
         clean_path(given["original"]) if "original" in given else None,
-        given.get("group"),
+        given.get("group", "").removesuffix(".0") or None,  # pandas writes 7 as 7.0 beside an empty cell
     )
 
 
+def _keyword(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).lower()
+
+
+def _truth(text: str) -> bool | None:
+    number = _ZERO_OR_ONE.fullmatch(word := _keyword(text))
+    return number[1] == "1" if number else _TRUTHS.get(word)
+
+
 def _label(file: Path, number: int, header: str, text: str, one_means: Label | None) -> Label:
-    word = text.lower()
-    if word in LABELS:
-        return LABELS[word]
-    if word not in _TRUTHS:
+    if label := LABELS.get(_keyword(text)):
+        return label
+    if (truth := _truth(text)) is None:
         remedy = "real or fake" if header == "label" else "1 or 0"
         raise DfpipeError(f"{file}, row {number} has the label '{text}'; write {remedy}, or leave it empty.")
     meaning = one_means if header == "label" else header.removeprefix("is")
@@ -156,7 +164,7 @@ def _label(file: Path, number: int, header: str, text: str, one_means: Label | N
             f"{file}, row {number} has the label '{text}', which means real in some data sets and fake in"
             " others; rename the column to is_fake or is_real, or write real and fake."
         )
-    return "fake" if _TRUTHS[word] == (meaning == "fake") else "real"
+    return "fake" if truth == (meaning == "fake") else "real"
 
 
 def clean_path(text: str) -> str:
