@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, get_args
 
 import click
@@ -34,10 +35,27 @@ def flag(*names: str, help: str) -> Callable[[Any], Any]:
     return click.option(*names, is_flag=True, help=help)
 
 
+def rate(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < (value := float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)) < 1:
+            return value
+    raise ValueError(f"{text!r} is no rate between 0 and 1: write it as 0.05 or 5%.")
+
+
 store_option = click.option("--store", default="store.zarr", metavar="STORE", help="The store to read.")
 device_option = choice("--device", of=Device, default="auto", help="auto takes a GPU where there is one.")
 compression_option = click.option(
     "--compression", multiple=True, metavar="NAME", help="raw, c23 or c40; repeatable.  [default: c23]"
+)
+root_option = click.option(
+    "--root", metavar="DIR", help="The download, or a folder above it.  [default: $DFPIPE_DATA, ./data]"
+)
+run_option = click.option("--run", metavar="RUN", help="[default: the newest in runs/]")
+false_alarms_option = click.option(
+    "--false-alarms",
+    type=rate,
+    metavar="RATE",
+    help="The share of genuine videos that may be flagged, as 0.01 or 1%.  [default: 5%, or as calibrated]",
 )
 json_option = flag("--json", "as_json", help="Print JSON.")
 
@@ -53,9 +71,7 @@ def main() -> None:
     "--dataset", required=True, help="A known name (ff++, celebdf, ...), a CSV, a manifest or a folder."
 )
 @click.option("--out", default="store.zarr", metavar="STORE", help="The store to make or add to.")
-@click.option(
-    "--root", metavar="DIR", help="The download, or a folder above it.  [default: $DFPIPE_DATA, ./data]"
-)
+@root_option
 @choice("--split", of=Split, multiple=True, help="Repeatable.  [default: all]")
 @compression_option
 @click.option(
@@ -140,17 +156,56 @@ def import_weights(**options: Any) -> None:
 
 
 @main.command()
-@click.option("--split", multiple=True, required=True, metavar="NAME[:PART]", help="A data set; repeatable.")
+@click.option(
+    "--split",
+    multiple=True,
+    metavar="NAME[:PART]",
+    help="A data set's test videos, or its :val, :train or :all; repeatable.  [default: the run's own]",
+)
 @click.option("--run", multiple=True, metavar="RUN", help="Repeatable.  [default: the newest in runs/]")
 @click.option("--store", metavar="STORE", help="[default: the run's]")
 @click.option("--out", metavar="DIR", help="[default: RUN/report]")
+@compression_option
+@click.option("--videos", metavar="FILE", help="Score only these names, one a line.")
+@root_option
+@false_alarms_option
+@click.option("--shuffled/--no-shuffled", default=True, help="Score again with each clip's frames shuffled.")
 @device_option
 def report(**options: Any) -> None:
-    """Score a run on test protocols."""
+    """Score runs on test protocols."""
     import dfpipe
     from detector.report.terminal import show_report
 
     show_report(dfpipe.report(**options))
+
+
+@main.command()
+@click.argument("videos", nargs=-1, required=True, metavar="VIDEO...")
+@run_option
+@json_option
+@click.option("--out", metavar="DIR", help="Write a page for each video.")
+@false_alarms_option
+@click.option("--max-clips", type=click.IntRange(0), default=0, help="Spread N clips over a video; 0 is all.")
+@device_option
+def scan(as_json: bool, **options: Any) -> None:
+    """Judge video files, or folders of them."""
+    import dfpipe
+    from detector.scan.terminal import show_json, show_scans
+
+    (show_json if as_json else show_scans)(dfpipe.iter_scan(**options))
+
+
+@main.command()
+@click.argument("videos", nargs=-1, required=True, metavar="GENUINE_VIDEOS...")
+@run_option
+@false_alarms_option
+@device_option
+def calibrate(**options: Any) -> None:
+    """Set a run's threshold on your own genuine videos."""
+    import dfpipe
+    from pipeline.console import printable
+
+    click.echo(printable(dfpipe.calibrate(**options).describe()))
 
 
 @main.command()

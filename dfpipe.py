@@ -6,10 +6,12 @@ it needs when it is called, so that reading a store loads no torch, and training
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from pipeline.console import say
 from pipeline.errors import DamagedStoreError, DfpipeError
@@ -23,7 +25,10 @@ if TYPE_CHECKING:
     from detector.report.build import Report
     from detector.report.selection import Selection
     from detector.runs import Run
+    from detector.scan.results import ScanResult
+    from detector.threshold import Calibration
     from pipeline.extraction.run import Extraction
+    from pipeline.isolated import IsolatedClips
     from pipeline.summary import StoreInfo
 
 __all__ = [
@@ -32,18 +37,20 @@ __all__ = [
     "DfpipeError",
     "Store",
     "Video",
+    "calibrate",
     "demo",
     "extract",
     "import_weights",
     "info",
+    "iter_scan",
     "load_detector",
     "open_store",
     "report",
+    "scan",
     "spectrum",
     "train",
 ]
 
-T = TypeVar("T")
 PathLike = str | Path
 DEFAULT_STORE = "store.zarr"
 
@@ -165,24 +172,117 @@ def load_detector(run: Run | PathLike, *, device: Device = "auto") -> Detector:
 
 
 def report(
-    split: str | Sequence[str],
+    split: str | Sequence[str] = (),
     *,
     run: Run | PathLike | Sequence[Run | PathLike] = (),
-    store: PathLike | None = None,
+    store: Store | PathLike | None = None,
     out: PathLike | None = None,
+    compression: str | Sequence[str] = (),
+    videos: PathLike | None = None,
+    root: PathLike | None = None,
+    false_alarms: float | None = None,
+    shuffled: bool = True,
     device: Device = "auto",
     caveat: str | None = None,
 ) -> Report:
-    """Score test protocols, extracting first what the store lacks."""
-    from detector.report.build import build_report
+    """Score test protocols, extracting first what the store lacks.
+
+    `split` defaults to the data sets that the run was trained on. `videos` is a file of names to score,
+    and `caveat` a sentence to head the page.
+    """
+    from detector.report.build import build_report, prepare
+    from detector.report.names import read_names
+    from detector.report.selection import select
     from detector.runs import newest_run, open_run
 
+    _require_choices(device=(device, Device))
     runs = [open_run(path) for path in _several(run)] or [newest_run()]
-    path = Path(store or runs[0].store or DEFAULT_STORE)
-    selections = [selection for typed in _several(split) for selection in _extracted(typed, runs, path)]
-    return build_report(
-        runs, open_store(path), selections, out=Path(out) if out else None, device=device, caveat=caveat
+    if not store and runs[0].store and not runs[0].store.exists():
+        raise DfpipeError(f"The run's store {runs[0].store} is not there any more: name it with --store.")
+    store = open_store(store.path if isinstance(store, Store) else store or runs[0].store or DEFAULT_STORE)
+    if not (splits := dict.fromkeys(_several(split) or runs[0].datasets)):
+        raise DfpipeError("Name the test videos with --split, such as --split celebdf.")
+    choose = partial(
+        select,
+        runs=runs,
+        compressions=[name.lower() for name in _several(compression)],
+        names=read_names(Path(videos).expanduser()) if videos else None,
     )
+    found = {typed: _find_split(typed, store, root, choose) for typed in splits}
+    folder = prepare(runs, store, Path(out).expanduser() if out else None, false_alarms)
+    for selection in chain(*found.values()):
+        store = _extract_missing(selection, store, device)
+    # Extraction has brought the catalogue up to date, with videos whose files have since been deleted.
+    selections = [
+        it for typed, old in found.items() for it in choose(typed, store.listings()[old[0].listing.name])
+    ]
+    return build_report(
+        runs,
+        store,
+        selections,
+        out=folder,
+        false_alarms=false_alarms,
+        shuffled=shuffled,
+        device=device,
+        caveat=caveat,
+    )
+
+
+def scan(
+    videos: PathLike | Iterable[PathLike],
+    *,
+    run: Run | PathLike | None = None,
+    out: PathLike | None = None,
+    false_alarms: float | None = None,
+    max_clips: int = 0,
+    device: Device = "auto",
+) -> list[ScanResult]:
+    """Judge video files, or folders of them. `out` gets a page for each."""
+    return list(
+        iter_scan(videos, run=run, out=out, false_alarms=false_alarms, max_clips=max_clips, device=device)
+    )
+
+
+def iter_scan(
+    videos: PathLike | Iterable[PathLike],
+    *,
+    run: Run | PathLike | None = None,
+    out: PathLike | None = None,
+    false_alarms: float | None = None,
+    max_clips: int = 0,
+    device: Device = "auto",
+) -> Iterator[ScanResult]:
+    """As `scan`, giving each video's result as soon as it is known."""
+    from detector.scan.scanning import scan_videos
+
+    if max_clips < 0:
+        raise DfpipeError(f"max_clips must be 0 or more, not {max_clips}.")
+    run, paths = _run_to_scan_with(run), _video_paths(videos)
+    with _clip_streams(run, max_clips) as open_clips:
+        yield from scan_videos(
+            run,
+            paths,
+            open_clips,
+            out=Path(out).expanduser() if out else None,
+            false_alarms=false_alarms,
+            max_clips=max_clips,
+            device=device,
+        )
+
+
+def calibrate(
+    videos: PathLike | Iterable[PathLike],
+    *,
+    run: Run | PathLike | None = None,
+    false_alarms: float | None = None,
+    device: Device = "auto",
+) -> Calibration:
+    """Set a run's threshold again, from videos known to be genuine. `.describe()` says what it supports."""
+    from detector.scan.calibration import calibrate_run
+
+    run, paths = _run_to_scan_with(run), _video_paths(videos)
+    with _clip_streams(run, 0) as open_clips:
+        return calibrate_run(run, paths, open_clips, false_alarms=false_alarms, device=device)
 
 
 def demo(out: PathLike = "dfpipe-demo") -> Report:
@@ -200,36 +300,98 @@ def demo(out: PathLike = "dfpipe-demo") -> Report:
     return report("synthetic", run=run, out=out / "report", caveat=caveat)
 
 
-def _extracted(typed: str, runs: Sequence[Run], path: Path) -> list[Selection]:
-    from detector.report.selection import parse_split, select
+def _find_split(
+    typed: str, store: Store, root: PathLike | None, choose: Callable[[str, Listing], list[Selection]]
+) -> list[Selection]:
+    """From the store where it has the whole split, so that the videos need not be at hand."""
+    from detector.report.selection import parse_split
 
-    store = open_store(path)
-    name = _dataset_name(parse_split(typed)[0], store)
-    listing = _find_listing(name, store)
-    selections = select(typed, listing, runs)
-    for selection in selections:
-        if missing := selection.missing_from(store.videos(listing.name)):
-            say(f"{store.path} lacks {len(missing)} videos of {typed}: extracting them from {listing.root}.")
-            splits = () if selection.part == "all" else selection.part
-            extract(
-                listing.source,
-                root=listing.root,
-                out=path,
-                split=splits,
-                compression=selection.compression or (),
-            )
-    return selections
+    name = parse_split(typed)[0]
+    stored = store.listings().get(_dataset_name(name, store))
+    if stored is None:
+        return choose(typed, _list_near(name, store, root))
+    with suppress(DfpipeError):  # the download may have grown since
+        selections = choose(typed, stored)
+        if not root and not any(it.missing_from(store.videos(stored.name)) for it in selections):
+            return selections
+    return choose(typed, _list_near(stored.source, store, root, home=stored.root))
 
 
-def _find_listing(name: str, store: Store) -> Listing:
+def _list_near(dataset: str, store: Store, root: PathLike | None, home: Path | None = None) -> Listing:
+    """Looks where the data set was, beside the store's other data, and then in the usual places."""
     from pipeline.catalogue import list_dataset
 
-    if name in store.listings():
-        return store.listings()[name]
-    for other in store.listings().values():
+    neighbours = dict.fromkeys([home, *(other.root.parent for other in store.listings().values())])
+    for folder in [] if root else filter(None, neighbours):
         with suppress(DfpipeError):
-            return list_dataset(name, root=other.root.parent)
-    return list_dataset(name)
+            return list_dataset(dataset, root=folder)
+    return list_dataset(dataset, root=root)
+
+
+def _extract_missing(selection: Selection, store: Store, device: Device) -> Store:
+    from pipeline.extraction import run
+
+    listing = selection.listing
+    missing = selection.missing_from(store.videos(listing.name))
+    if missing:
+        say(f"The store lacks {len(missing)} videos of {selection.key}: extracting them from {listing.root}.")
+    elif listing == store.listings().get(listing.name):
+        return store
+    run.extract(
+        listing,
+        store.path,
+        splits=[] if selection.part == "all" else [selection.part],
+        compressions=[selection.compression] if selection.compression else [],
+        only={entry.path for entry in missing},
+        perturbations=[],
+        max_clips=selection.max_clips,
+        choices={},
+        workers=None,
+        scheduler=None,
+        device=device,
+        dry_run=False,
+    )
+    return open_store(store.path)
+
+
+def _run_to_scan_with(run: Run | PathLike | None) -> Run:
+    from detector.runs import RECORD_FILE, newest_run, open_run
+
+    if not run and not any(Path("runs").glob(f"*/{RECORD_FILE}")):
+        raise DfpipeError(
+            "There is no finished run in runs/: train one with `dfpipe train`, import the authors' weights "
+            "with `dfpipe import-weights FILE.pth --out runs/pwtf`, or name one with --run."
+        )
+    return open_run(run) if run else newest_run()
+
+
+def _video_paths(videos: PathLike | Iterable[PathLike]) -> list[Path]:
+    """One that does not exist is only one more bad file, unless there is nothing else."""
+    from pipeline.catalogue import find_videos
+
+    paths = [Path(path).expanduser() for path in ([videos] if isinstance(videos, str | Path) else videos)]
+    absent = [path for path in paths if not path.exists()]
+    present = [path for path in paths if path.exists()]
+    return find_videos(present or absent) + absent
+
+
+@contextmanager
+def _clip_streams(run: Run, max_clips: int) -> Iterator[Callable[[Path], IsolatedClips]]:
+    """Decoding runs in a child process, ahead of the model, and its crash fails only one video."""
+    from pipeline.children import Children
+    from pipeline.faces.model_file import find_model
+    from pipeline.isolated import IsolatedClips
+
+    face_model = find_model() if run.settings.faces == "insightface" else None
+    with Children() as children:
+        yield partial(
+            IsolatedClips,
+            children,
+            settings=run.settings,
+            max_clips=max_clips,
+            spread=True,
+            face_model=face_model,
+        )
 
 
 def _dataset_name(typed: str, store: Store) -> str:
@@ -238,8 +400,8 @@ def _dataset_name(typed: str, store: Store) -> str:
     return typed if typed in store.listings() else canonical_name(typed) or typed
 
 
-def _several(value: T | Sequence[T]) -> list[T]:
-    return list(value) if isinstance(value, list | tuple) else [value]  # type: ignore[list-item]
+def _several(value: object) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _require_choices(**arguments: tuple[object, object]) -> None:

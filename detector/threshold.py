@@ -4,12 +4,12 @@ A video is judged by its peak: the highest mean over eight seconds of one face. 
 the genuine videos' own peaks, so the rate is a tolerance bound that assumes nothing about their shape.
 """
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +17,8 @@ from pydantic import BaseModel, PrivateAttr, ValidationError
 from scipy.special import betaincinv, expit, logit, ndtri
 
 from detector.metrics import video_score
+from detector.pages import formats
+from detector.runs import replacing
 from pipeline.errors import DfpipeError
 from pipeline.records import Clip
 from pipeline.settings import CLIP_FRAMES
@@ -53,7 +55,10 @@ class Stretch:
     score: float
 
 
-def by_face(clips: Sequence[ScoredClip]) -> dict[int, list[ScoredClip]]:
+Scored = TypeVar("Scored", bound=ScoredClip)
+
+
+def by_face(clips: Sequence[Scored]) -> dict[int, list[Scored]]:
     faces = defaultdict(list)
     for clip in sorted(clips, key=lambda clip: (clip.start_seconds, clip.track)):
         faces[clip.track].append(clip)
@@ -150,6 +155,16 @@ class Calibration(BaseModel):
         """Videos of one group are not independent evidence, and count once."""
         return len({video.group for video in self.videos})
 
+    @cached_property
+    def frame_rates(self) -> tuple[float, float]:
+        rates = [frame_rate(video.clips) for video in self.videos]
+        return min(rates), max(rates)
+
+    @cached_property
+    def face_widths(self) -> tuple[float, float]:
+        widths = [face_width(face) for video in self.videos for face in by_face(video.clips).values()]
+        return min(widths), max(widths)
+
     def operating_point(
         self,
         false_alarms: float | None = None,
@@ -190,8 +205,8 @@ class Calibration(BaseModel):
         point, count = self.operating_point(false_alarms), len(self.videos)
         sources = f" ({self.num_sources} independent)" if self.num_sources < count else ""
         text = (
-            f"Threshold {point.threshold:.4g}, set on {count} genuine video{'s' * (count != 1)}{sources} of "
-            f"{self.data}: at most {point.false_alarms:.1%} false alarms on videos like those, "
+            f"Threshold {formats.score(point.threshold)}, set on {formats.count(count, 'genuine video')}"
+            f"{sources} of {self.data}: at most {point.false_alarms:.1%} false alarms on videos like those, "
             f"with {CONFIDENCE:.0%} confidence."
         )
         if point.false_alarms > point.asked:
@@ -200,9 +215,8 @@ class Calibration(BaseModel):
         return text
 
     def save(self, run_folder: Path) -> None:
-        unfinished = run_folder / f".{FILE_NAME}.{os.getpid()}"
-        unfinished.write_text(self.model_dump_json(), encoding="utf-8")
-        unfinished.replace(run_folder / FILE_NAME)
+        with replacing(run_folder / FILE_NAME) as file:
+            file.write_text(self.model_dump_json(), encoding="utf-8")
 
 
 def require_rate(false_alarms: float | None) -> None:

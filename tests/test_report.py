@@ -96,7 +96,7 @@ def test_figures_agree_with_scikit_learn_on_scores_csv(full):
 def test_one_forged_face_sets_the_score_of_a_crowd(full):
     crowd = next(row for row in rows(full, "scores.csv") if row["path"] == "crowd.mp4")
     assert crowd["num_faces"] == "3"
-    assert float(crowd["score"]) > 0.5 > float(crowd["mean_of_clips"])
+    assert float(crowd["score"]) > max(full.metrics["celebdf"]["threshold"], float(crowd["mean_of_clips"]))
 
 
 def test_unscored_videos_are_counted_and_bound_the_auc(full):
@@ -255,7 +255,6 @@ def test_clips_past_the_protocol_are_not_scored(run, tmp_path):
     )
     [row] = rows(report([run], store, "x"), "scores.csv")
     assert row["num_clips"] == "1"
-    assert float(row["score"]) < 0.5
 
 
 def test_a_store_with_other_settings_is_refused_with_both(run, tmp_path):

@@ -26,6 +26,14 @@ class Report:
     thresholds: dict[str, str]  # by run: a sentence on where its threshold comes from
 
 
+def prepare(runs: Sequence[Run], store: Store, out: Path | None, false_alarms: float | None) -> Path:
+    """Refuses what can be refused before any video is extracted, and makes the report's folder."""
+    require_rate(false_alarms)
+    for run in runs:
+        run.require_settings(store.settings)
+    return make_folder(out or runs[0].path / "report")
+
+
 def build_report(
     runs: Sequence[Run],
     store: Store,
@@ -38,11 +46,8 @@ def build_report(
     caveat: str | None = None,
 ) -> Report:
     """Score the selections with each run, and write the files. `caveat` heads the page."""
-    require_rate(false_alarms)
     runs = list({run.path.resolve(): run for run in runs}.values())
-    for run in runs:
-        run.require_settings(store.settings)
-    out = make_folder(out or runs[0].path / "report")
+    out = prepare(runs, store, out, false_alarms)
     subjects, thresholds = [], {}
     for name, run in zip(_names(runs), runs, strict=True):
         calibration = load_calibration(run.path)

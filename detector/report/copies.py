@@ -1,4 +1,8 @@
-"""Knowing a video again after it has been re-encoded: the same first picture, and the same motion."""
+"""Knowing a video again after it has been re-encoded, by its first picture and its first second of motion.
+
+The picture survives compression far better than the motion, but takes from one fixed camera share it.
+So the picture decides alone where few sources look like it, and the motion must agree where many do.
+"""
 
 from collections.abc import Sequence
 
@@ -7,26 +11,30 @@ import numpy as np
 from detector.runs import Fingerprint
 from pipeline.settings import CLIP_FRAMES
 
-# Lowering either finds rougher copies, and risks refusing another take of the same scene.
-PICTURE_CORRELATION = 0.995
-MOTION_CORRELATION = 0.9
+# Correlations. Lowering SAME_PICTURE finds rougher copies, and risks refusing another take of the scene.
+SAME_PICTURE, SAME_SCENE, SAME_MOTION = 0.997, 0.97, 0.9
+FEW_SOURCES = 3  # what fits more of them than this identifies none
 
-_BLOCK = 2048  # videos a side: a block of correlations takes 16 MB
+_BLOCK = 2**23  # correlations at a time: 32 MB
 
 
-def find_copies(candidates: Sequence[Fingerprint], known: Sequence[Fingerprint]) -> np.ndarray:
-    """For each candidate the index of a known video that it copies, or -1."""
+def find_copies(
+    candidates: Sequence[Fingerprint], known: Sequence[Fingerprint], groups: Sequence[str]
+) -> np.ndarray:
+    """For each candidate the first known video that it copies, or -1. `groups` are the known ones'."""
     found = np.full(len(candidates), -1)
-    (pictures, motions), (known_pictures, known_motions) = _features(candidates), _features(known)
-    for row in range(0, len(candidates), _BLOCK):
-        for column in range(0, len(known), _BLOCK):
-            rows, columns = slice(row, row + _BLOCK), slice(column, column + _BLOCK)
-            alike = motions[rows] @ known_motions[columns].T >= MOTION_CORRELATION
-            suspects = np.flatnonzero(alike.any(axis=1))
-            same_picture = pictures[row + suspects] @ known_pictures[columns].T >= PICTURE_CORRELATION
-            alike = alike[suspects] & same_picture
-            copies = alike.any(axis=1)
-            found[row + suspects[copies]] = column + alike[copies].argmax(axis=1)
+    known_pictures, known_motions = _features(known)
+    sources = np.unique(groups, return_inverse=True)[1]
+    step = max(1, _BLOCK // max(len(known), 256))
+    for start in range(0, len(candidates), step):
+        pictures, motions = _features(candidates[start : start + step])
+        likeness = pictures @ known_pictures.T
+        for row in np.flatnonzero(likeness.max(axis=1, initial=0) >= SAME_PICTURE):
+            same = np.flatnonzero(likeness[row] >= SAME_PICTURE)
+            if len(np.unique(sources[likeness[row] >= SAME_SCENE])) > FEW_SOURCES:
+                same = same[known_motions[same] @ motions[row] >= SAME_MOTION]
+            if 0 < len(np.unique(sources[same])) <= FEW_SOURCES:
+                found[start + row] = same[0]
     return found
 
 

@@ -10,12 +10,14 @@ from pipeline.records import Video
 from pipeline.store.reader import Store
 
 _VERBS = {"train": "trained on", "val": "validated on"}
+_CHUNK = 20_000  # fingerprints in memory at a time
 
 
 @dataclass(frozen=True, slots=True)
 class Sighting:
     verb: str
     name: str  # of the video that the run saw
+    group: str
 
 
 class Seen:
@@ -31,8 +33,8 @@ class Seen:
             (name, split) for run in runs for name, it in run.seen_splits.items() for split in it
         }
         for run in runs:
-            for sighting, sha256, group, fingerprint in self._sightings(run):
-                self._by_group.setdefault(group, sighting)
+            for sighting, sha256, fingerprint in self._sightings(run):
+                self._by_group.setdefault(sighting.group, sighting)
                 if sha256 and sha256 not in self._by_hash:
                     self._by_hash[sha256] = sighting
                     self._prints.append(fingerprint)
@@ -42,9 +44,10 @@ class Seen:
         """By id, those that are a seen video, a copy of one, or in a group with either."""
         seen = {video.id: sighting for video in videos if (sighting := self._by_record(video))}
         unknown = [video for video in videos if video.num_clips and video.id not in seen]
-        for start in range(0, len(unknown) if self._prints else 0, 20_000):
-            some = unknown[start : start + 20_000]
-            matches = find_copies([self._fingerprint(video) for video in some], self._prints)
+        sources = [sighting.group for sighting in self._printed]
+        for start in range(0, len(unknown) if self._prints else 0, _CHUNK):
+            some = unknown[start : start + _CHUNK]
+            matches = find_copies([self._fingerprint(video) for video in some], self._prints, sources)
             seen |= {v.id: self._printed[match] for v, match in zip(some, matches, strict=True) if match >= 0}
         groups = {video.group: seen[video.id] for video in videos if video.id in seen}
         return {
@@ -59,21 +62,21 @@ class Seen:
         """Imported weights name whole splits. A data set made from that footage shares their groups."""
         owners = (video.dataset, video.group.partition("/")[0])
         if video.split and any((owner, video.split) in self._whole_splits for owner in owners):
-            return Sighting(_VERBS[video.split], video.group)
+            return Sighting(_VERBS[video.split], video.group, video.group)
         return None
 
-    def _sightings(self, run: Run) -> Iterator[tuple[Sighting, str | None, str, Fingerprint]]:
+    def _sightings(self, run: Run) -> Iterator[tuple[Sighting, str | None, Fingerprint]]:
         for seen in run.videos:
-            yield Sighting(_VERBS[seen.role], seen.id), seen.sha256, seen.group, seen.fingerprint
+            yield Sighting(_VERBS[seen.role], seen.id, seen.group), seen.sha256, seen.fingerprint
         if calibration := load_calibration(run.path):
             for genuine in calibration.videos + calibration.earlier_videos:
                 fingerprint = Fingerprint(genuine.thumbnail, genuine.motion)
-                yield Sighting("calibrated on", genuine.name), genuine.sha256, genuine.group, fingerprint
+                yield Sighting("calibrated on", genuine.name, genuine.group), genuine.sha256, fingerprint
         for dataset, splits in run.seen_splits.items():
             for video in self._store.videos(dataset):
                 if video.split and video.split in splits and video.num_clips and not video.perturbation:
-                    sighting = Sighting(_VERBS[video.split], video.id)
-                    yield sighting, video.sha256, video.group, self._fingerprint(video)
+                    sighting = Sighting(_VERBS[video.split], video.id, video.group)
+                    yield sighting, video.sha256, self._fingerprint(video)
 
     def _fingerprint(self, video: Video) -> Fingerprint:
         return Fingerprint(self._store.outcome(video).thumbnail, self._store.clips(video)[0].motion)

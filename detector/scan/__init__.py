@@ -1,0 +1,1 @@
+"""Videos' clips to verdicts, with no store."""

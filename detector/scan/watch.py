@@ -1,0 +1,113 @@
+"""Running the model over videos' clips as they come, keeping only numbers and a few pictures."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+import cv2
+import numpy as np
+
+from detector.metrics import to_probabilities
+from detector.runs import Fingerprint, file_sha256
+from detector.scan.evidence import Gallery
+from detector.threshold import ScoredClip
+from pipeline.errors import DfpipeError
+from pipeline.progress import progress
+from pipeline.records import Clip, Outcome
+from pipeline.settings import CROP_SIZE
+
+if TYPE_CHECKING:
+    from detector.inference import Detector
+
+# A frame whose crop differs from the last by fewer gray levels than this nearly repeats it.
+# Raising it calls more videos still pictures, first those that are calm and heavily compressed.
+REPEAT_LEVELS = 0.1
+
+
+class Clips(Protocol):
+    """One video's clips in time order. Its outcome is known once they have all been taken."""
+
+    outcome: Outcome
+    duration_seconds: float | None
+
+    def __iter__(self) -> Iterator[Clip]: ...
+
+
+class WatchedClip(ScoredClip):
+    start_frame: int
+    repeats: int  # frames that nearly repeat the one before
+    center: tuple[float, float]
+
+
+@dataclass
+class Watched:
+    path: Path
+    clips: list[WatchedClip] = field(default_factory=list)
+    gallery: Gallery = field(default_factory=Gallery)
+    outcome: Outcome = field(default_factory=lambda: Outcome("failed", "the file does not exist"))
+    duration_seconds: float | None = None
+    sha256: str | None = None
+    first_motion: list[float] = field(default_factory=list)
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(self.outcome.thumbnail, self.first_motion)
+
+
+def watch(
+    detector: "Detector",
+    paths: Sequence[Path],
+    open_clips: Callable[[Path], Clips],
+    *,
+    pictures: bool = False,
+) -> Iterator[Watched]:
+    sizes = [_size(path) for path in paths]  # the best guess at a video's work that needs no opening
+    total = sum(sizes)
+    with progress("Scanning", 100, "%") as meter:
+        for number, (path, size) in enumerate(zip(paths, sizes, strict=True), 1):
+            video, done = Watched(path), 0.0
+            for share in _watch(detector, video, open_clips, pictures):
+                meter.advance(max(share - done, 0) * 100 * size / total, f"video {number} of {len(paths)}")
+                done = max(done, share)
+            yield video
+
+
+def _watch(
+    detector: "Detector", video: Watched, open_clips: Callable[[Path], Clips], pictures: bool
+) -> Iterator[float]:
+    """Fills `video`, and yields the share of it that is done."""
+    if video.path.exists():
+        stream = open_clips(video.path)
+        for clip in stream:
+            [prediction] = detector.predictions([clip])
+            if np.isnan(probability := float(to_probabilities(prediction["logit"]))):
+                raise DfpipeError(
+                    f"The run {detector.run.path} gives scores that are no numbers: train it again."
+                )
+            video.clips.append(_summary(clip, probability))
+            video.first_motion = video.first_motion or clip.motion
+            if pictures:
+                video.gallery.offer(clip, probability, prediction.get("part_boxes"))
+            yield min(clip.end_seconds / (stream.duration_seconds or np.inf), 0.99)
+        video.outcome, video.duration_seconds = stream.outcome, stream.duration_seconds
+        with suppress(OSError):
+            video.sha256 = file_sha256(video.path) if video.path.is_file() else None
+    yield 1
+
+
+def _summary(clip: Clip, probability: float) -> WatchedClip:
+    x, y = cv2.invertAffineTransform(clip.transform) @ [CROP_SIZE / 2, CROP_SIZE / 2, 1]
+    return WatchedClip(
+        **ScoredClip.of(clip, probability).model_dump(),
+        start_frame=clip.start_frame,
+        repeats=sum(change < REPEAT_LEVELS for change in clip.motion),
+        center=(round(x), round(y)),
+    )
+
+
+def _size(path: Path) -> int:
+    with suppress(OSError):
+        return max(path.stat().st_size, 1)
+    return 1
