@@ -5,6 +5,7 @@ import functools
 import numpy as np
 from stores import make_clip, write_store
 
+from detector.metrics import auc
 from pipeline.records import Entry
 
 PATCH = np.s_[:, 120:190, 40:110]
@@ -40,15 +41,15 @@ def synthetic_store(path, groups=GROUPS, **options):
     return write_store(path, videos(), **options)
 
 
-@functools.cache
 def session_store(tmp_path_factory):
     """One store for all the test files that only read it."""
-    return synthetic_store(tmp_path_factory.mktemp("synthetic") / "store.zarr")
+    return _store_at(tmp_path_factory.getbasetemp() / "synthetic.zarr")
+
+
+_store_at = functools.cache(synthetic_store)
 
 
 def held_out_auc(detector, store):
-    from detector.metrics import auc
-
     videos = [video for video in store.videos() if video.split == "test"]
     logits = detector.clip_logits(store.clips(video)[0] for video in videos)
     return auc([video.label == "fake" for video in videos], logits)

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 # Classes are named, not imported, so that listing the models loads no torch.
 MODELS = {
+    "pwtf": "detector.models.pwtf:Pwtf",
+    "ftcn": "detector.models.ftcn:Ftcn",
     "spectral": "detector.models.spectral:Spectral",
 }
 

@@ -75,10 +75,6 @@ class Model(nn.Module):
         """Take over the trained weights of one of `Config.stages`."""
         raise NotImplementedError
 
-    def go_on_from(self, trained: Self) -> None:
-        """Take over all weights of a run of this model."""
-        self.load_state_dict(trained.state_dict())
-
     # Training
 
     def training_inputs(self) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d
 
 from detector.models.base import Batch, Config, Model
-from detector.models.folding import fold_batch_norms
+from detector.models.folding import fix_convolutions
 from detector.models.resnet import Depth, load_imagenet, spectrum_resnet
 from pipeline.settings import SPECTRUM_BINS
 
@@ -63,8 +63,8 @@ class Spectral(Model):
         self.std.copy_(std.clamp(min=1e-3).view_as(self.std))
 
     def for_inference(self) -> Self:
-        fold_batch_norms(self.eval())
-        return self.to(memory_format=torch.channels_last)
+        fix_convolutions(self.eval())
+        return self
 
     def _shrunk(self, batch: Batch) -> Tensor:
         spectrum = batch["spectrum"].contiguous(memory_format=torch.channels_last)

@@ -10,25 +10,46 @@ from pydantic import ValidationError
 
 from detector.models import model_class
 from detector.models.base import Config
-from detector.runs import Size
+from detector.runs import Run, Size
 from pipeline.errors import DfpipeError
 
 Changes = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
-def configure(model: str, size: Size, changes: Changes, epochs: int | None) -> Config:
-    """`epochs` goes for each stage too, unless `changes` gives that stage its own."""
+def configure(
+    model: str, size: Size, changes: Changes, epochs: int | None, init: Run | None = None
+) -> Config:
+    """`epochs` goes for each stage too, unless `changes` gives that stage its own.
+
+    The configuration of `init` takes the place of the preset, or of its stage in it.
+    """
     presets = model_class(model).presets
     if size not in presets:
         raise DfpipeError(f"There is no size {size!r}: choose from {', '.join(presets)}.")
     preset = presets[size]
-    values = preset.model_dump()
+    values, stages = preset.model_dump(), preset.stages().keys()
+    if init and init.model not in (usable := [model, *stages]):
+        raise DfpipeError(
+            f"{init.path} is a run of {init.model}: give --init a run of {' or '.join(usable)}."
+        )
+    if init and init.size != size:
+        raise DfpipeError(
+            f"{init.path} is a run of size {init.size}: give --size {init.size}, or another --init."
+        )
     given = dict(changes) if isinstance(changes, Mapping) else _read(Path(changes)) if changes else {}
     if epochs is not None:
         if epochs < 1:
             raise DfpipeError(f"--epochs is {epochs}: give 1 or more.")
         given["epochs"] = epochs
-        values = _merged(values, {name: {"epochs": epochs} for name in preset.stages() if name in values})
+        values = _merged(values, {name: {"epochs": epochs} for name in stages if name in values})
+    if init and init.model == model:
+        values = init.config
+    elif init and init.model in values:
+        values[init.model] = init.config
+        if init.model in given:
+            raise DfpipeError(
+                f"--init takes the place of the {init.model} stage: leave [{init.model}] out of --config."
+            )
     try:
         return type(preset).model_validate(_merged(values, given))
     except ValidationError as error:

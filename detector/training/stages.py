@@ -68,7 +68,7 @@ def train(
         if model is None:
             model, hardware = ("pwtf", "a GPU") if team.device.type == "cuda" else ("spectral", "a CPU")
             team.say(f"Training the {model} model, the default on {hardware}; --model chooses another.")
-        settings = configure(model, size, config, epochs)
+        settings = configure(model, size, config, epochs, start)
         selection = select_videos(
             store,
             datasets=_names(datasets),
@@ -113,12 +113,8 @@ def _check(plan: Plan, team: Team) -> None:
             raise DfpipeError(
                 f"{team.size} processes cannot share a batch of {config.batch_size}: raise batch_size."
             )
-    if start := plan.init:
-        if start.model not in (usable := [plan.model, *plan.config.stages()]):
-            raise DfpipeError(
-                f"{start.path} is a run of {start.model}: give --init a run of {' or '.join(usable)}."
-            )
-        start.require_settings(plan.store.settings)
+    if plan.init:
+        plan.init.require_settings(plan.store.settings)
 
 
 def _build(plan: Plan, team: Team) -> Model:
@@ -148,13 +144,12 @@ def _take_weights(model: Model, plan: Plan, run: Run) -> None:
     trained = load_model(run)
     try:
         if run.model == plan.model:
-            model.go_on_from(trained)
+            model.load_state_dict(trained.state_dict())
         else:
             model.start_from(trained)
     except RuntimeError as error:  # torch's word for a state dict that does not fit
         raise DfpipeError(
-            f"The weights of {run.path} (size {run.size}) do not fit this {plan.model} (size {plan.size}): "
-            "give the --size and --config that they were trained with."
+            f"The weights of {run.path} do not fit this {plan.model}: leave its shape out of --config."
         ) from error
 
 

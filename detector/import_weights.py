@@ -1,0 +1,146 @@
+"""The authors' PwTF and FTCN checkpoints, read into a run."""
+
+import os
+import re
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from detector.models import model_class
+from detector.runs import Run, publish_run
+from detector.training.plan import clear_folder, lock_folder, require_writable
+from detector.weights import save_weights
+from pipeline.errors import DfpipeError
+from pipeline.settings import Settings
+
+# Each rule rewrites one of our key names a step towards the authors', and they apply in order.
+_TRUNK = [
+    (r"^trunk\.s1\.conv", "resnet.s1.pathway0_stem.conv"),
+    (r"^trunk\.s1\.norm", "resnet.s1.pathway0_stem.bn.0"),
+    (r"^(trunk\.s[34]\.0\.(b|shortcut)\.norm)", r"\1.0"),  # a pool follows these
+    (r"^trunk\.(s\d)\.(\d)\.shortcut", r"resnet.\1.pathway0_res\2.branch1"),
+    (r"^trunk\.(s\d)\.(\d)\.", r"resnet.\1.pathway0_res\2.branch2."),
+    (r"(branch1|branch2\.[abc])\.conv", r"\1"),
+    (r"(branch1|branch2\.[abc])\.norm", r"\1_bn"),
+]
+_ENCODER = [
+    (r"block\.attention_norm", "transformer.layers.0.0.fn.norm"),
+    (r"block\.qkv", "transformer.layers.0.0.fn.fn.to_qkv"),
+    (r"block\.project", "transformer.layers.0.0.fn.fn.to_out.0"),
+    (r"block\.mlp_norm", "transformer.layers.0.1.fn.norm"),
+    (r"block\.mlp", "transformer.layers.0.1.fn.fn.net"),
+    (r"class_token$", "cls_token"),
+    (r"positions$", "pos_embedding"),
+]
+_FTCN = [(r"^tte\.norm", "tte.mlp_head.0"), (r"^head", "tte.mlp_head.1"), (r"^tte", "resnet.head.time_T")]
+_PWTF = [
+    (r"^resnet", "model.resnet"),
+    (r"^frequency\.resnet", "model_ft.whole_resnet"),
+    (r"^frequency\.to_global", "model_ft.fn"),
+    (r"^frequency\.to_part", "frequency.blenders.4.output"),
+    (r"^frequency\.blenders\.(\d)\.output\.0", r"model_ft.oconv\1.conv1"),
+    (r"^frequency\.blenders\.(\d)\.output\.2", r"model_ft.oconv\1.conv2"),
+    *((rf"^frequency\.blenders\.{tap}\.whole", f"model_ft.attn_{tap + 1}.conv0") for tap in range(4)),
+    *((rf"^frequency\.blenders\.{tap}\.parts", f"model_ft.attn_{tap + 1}.convs") for tap in range(4)),
+    *((rf"^frequency\.apm\.stages\.{tap}", f"model_ft.APN.localization.conv{tap + 1}") for tap in range(5)),
+    (r"^frequency\.apm\.head", "model_ft.APN.region_proposal"),
+    (r"^embed_global", "tte.freq_embedding"),
+    (r"^tte\.norm", "tte.LN"),
+    (r"^tte", "TTE.time_T"),
+    (r"^ste\.embed_part\.0", "STE.freq_embedding"),
+    (r"^ste\.embed_part\.1", "ste.freq_embedding.0"),
+    (r"^ste\.embed_part\.2", "ste.freq_embedding.1"),
+    (r"^ste\.embed_pixel", "ste.spatial_proj"),
+    (r"^ste\.class_position", "ste.cls_token_pos"),
+    (r"^ste\.part_marker", "ste.fre_pos"),
+    (r"^ste\.output", "ste.mlp_head"),
+    (r"^auxiliary\.spatial", "ste.mlp_head_ste"),
+    (r"^ste", "STE.spatial_T"),
+    (r"^head", "MLP"),
+]
+_RULES = {"pwtf": _TRUNK + _ENCODER + _PWTF, "ftcn": _TRUNK + _ENCODER + _FTCN}
+# The release has no weights for these two training heads, which scoring never uses. They start at zero.
+_UNRELEASED = ("auxiliary.global.", "auxiliary.parts.")
+_REMEDY = "give the authors' PwTF checkpoint or FTCN's ftcn_tt.pth, as downloaded"
+
+
+def import_weights(
+    file: str | os.PathLike[str], *, out: str | os.PathLike[str], overwrite: bool = False
+) -> Run:
+    """Make a run of the authors' checkpoint. It has no threshold until it is calibrated."""
+    path, folder = Path(file), Path(out)
+    require_writable(folder, overwrite=overwrite)
+    theirs = _read(path)
+    name = (
+        "pwtf" if any(key.startswith(("model.", "model_ft.", "TTE.", "STE.")) for key in theirs) else "ftcn"
+    )
+    kind = model_class(name)
+    config = kind.presets["paper"].model_copy(update={"release_token_order": True} if name == "pwtf" else {})
+    with torch.device("meta"):
+        ours = kind(config).state_dict()
+    state = _converted(theirs, ours, name, path)
+    run = Run(
+        path=folder,
+        model=name,
+        size="paper",
+        config=config.model_dump(mode="json"),
+        inputs=kind.inputs,
+        settings=Settings(crop="aligned", residual="wrapped", faces="insightface"),
+        datasets=("ff++",),
+        methods=("Deepfakes", "Face2Face", "FaceSwap", "NeuralTextures"),
+        compressions=("c23",),
+        seen_splits={"ff++": ("train", "val")},
+        started_from=str(path.resolve()),
+    )
+    with lock_folder(folder):
+        require_writable(folder, overwrite=overwrite)
+        clear_folder(folder)
+        save_weights(state, folder)
+        return publish_run(run, [])
+
+
+def authors_key(key: str, model: str) -> str:
+    for pattern, replacement in _RULES[model]:
+        key = re.sub(pattern, replacement, key)
+    return key
+
+
+def _read(path: Path) -> dict[str, Tensor]:
+    if not path.is_file():
+        raise DfpipeError(f"There is no file {path}: {_REMEDY}.")
+    try:
+        contents = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # torch lets through whatever its unpickler meets in a foreign file
+        raise DfpipeError(f"{path} is cut off, or holds something other than weights: {_REMEDY}.") from error
+    named = contents.items() if isinstance(contents, dict) else ()
+    if not named or not all(isinstance(key, str) and isinstance(value, Tensor) for key, value in named):
+        raise DfpipeError(f"{path} is not a bare state dict: {_REMEDY}.")
+    if all(key.startswith("module.") for key in contents):
+        return {key.removeprefix("module."): value for key, value in named}
+    return contents
+
+
+def _converted(
+    theirs: dict[str, Tensor], ours: dict[str, Tensor], model: str, path: Path
+) -> dict[str, Tensor]:
+    keys = {authors_key(key, model): key for key in ours if not key.startswith(_UNRELEASED)}
+    shared = [key for key in keys if key in theirs]
+    if not shared:
+        raise DfpipeError(f"{path} has none of PwTF's or FTCN's keys: {_REMEDY}.")
+    faults = {
+        "missing": [key for key in keys if key not in theirs],
+        "left over": [key for key in theirs if key not in keys],
+        "of the wrong shape": [key for key in shared if theirs[key].shape != ours[keys[key]].shape],
+        "not finite": [key for key in shared if not theirs[key].isfinite().all()],
+    }
+    found = [
+        f"{len(names)} {'key is' if len(names) == 1 else 'keys are'} {fault} ({', '.join(names[:3])})"
+        for fault, names in faults.items()
+        if names
+    ]
+    if found:
+        raise DfpipeError(f"{path} does not fit {model}, as {' and '.join(found)}: {_REMEDY}.")
+    state = {key: torch.zeros(like.shape) for key, like in ours.items() if key.startswith(_UNRELEASED)}
+    # Copies, since safetensors refuses tensors that share memory.
+    return state | {key: theirs.pop(name).to(ours[key].dtype, copy=True) for name, key in keys.items()}

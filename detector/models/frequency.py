@@ -1,0 +1,56 @@
+"""PwTF's frequency branch: one ResNet on the whole spectrum and on the parts proposed from it.
+
+B clips, F = 16 frequency bins, S the spectrum's side, K parts, R a part's side, D = 16 x width.
+"""
+
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from detector.models.blender import Blend, FeatureBlender, bottleneck
+from detector.models.proposals import AttentionProposal, cut_parts
+from detector.models.resnet import Depth, spectrum_resnet
+
+
+class Frequency(NamedTuple):
+    blends: list[Tensor]  # B C H W, one for each stage of the 3D branch
+    global_vector: Tensor  # B D
+    centres: Tensor | None  # B K 2; None where there are no parts, like the next two
+    patches: Tensor | None  # B K F R R
+    part_vectors: Tensor | None  # B K 2D
+
+
+class FrequencyBranch(nn.Module):
+    def __init__(self, depth: Depth, width: int, *, side: int, parts: int, blend: Blend, gain: float) -> None:
+        super().__init__()
+        self.parts, self.gain = parts, gain
+        channels = [width * factor for factor in (1, 4, 8, 16, 32)]
+        self.resnet = spectrum_resnet(depth, width)
+        blended = [] if blend == "none" else channels[:4]
+        self.blenders = nn.ModuleList(FeatureBlender(count, parts=parts, blend=blend) for count in blended)
+        self.to_global = nn.Linear(channels[4], channels[3])
+        if parts:
+            self.apm = AttentionProposal(channels, side=-(-side // 32), hidden=channels[3], parts=parts)
+            self.to_part = bottleneck(channels[4])
+
+    def forward(self, spectrum: Tensor) -> Frequency:
+        """From B F S S."""
+        taps = self.taps(spectrum)
+        centres = patches = part_vectors = None
+        part_taps: list[Tensor | None] = [None] * len(taps)
+        if self.parts:
+            centres = self.apm(spectrum, taps)
+            patches = cut_parts(spectrum, centres, gain=self.gain)
+            flat_taps = self.taps(patches.flatten(0, 1))
+            part_taps = [tap.unflatten(0, (-1, self.parts)) for tap in flat_taps]
+            part_vectors = self.to_part(flat_taps[4]).mean(dim=(2, 3)).unflatten(0, (-1, self.parts))
+        blends = [blender(*maps) for blender, *maps in zip(self.blenders, taps, part_taps, strict=False)]
+        return Frequency(blends, self.to_global(taps[4].mean(dim=(2, 3))), centres, patches, part_vectors)
+
+    def taps(self, x: Tensor) -> list[Tensor]:
+        """After the stem's pool, and after each stage."""
+        net = self.resnet
+        taps = [net.maxpool(net.act1(net.bn1(net.conv1(x))))]
+        for stage in ("layer1", "layer2", "layer3", "layer4"):
+            taps.append(net.get_submodule(stage)(taps[-1]))
+        return taps
