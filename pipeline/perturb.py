@@ -113,6 +113,13 @@ def _recode(frame: np.ndarray, suffix: str, options: list[int]) -> np.ndarray:
     return decoded
 
 
+def _memory_options(num_pixels: int) -> dict[str, str]:
+    """x264's default preset holds some 50 frames, which above 1080p is more than a worker may."""
+    if num_pixels <= 1920 * 1088:
+        return {}
+    return {"rc-lookahead": "10"} if num_pixels <= 2560 * 1440 else {"tune": "zerolatency", "refs": "1"}
+
+
 def _compress(frames: Iterator[np.ndarray], crf: int) -> Iterator[np.ndarray]:
     if (first := next(frames, None)) is None:
         return
@@ -121,9 +128,8 @@ def _compress(frames: Iterator[np.ndarray], crf: int) -> Iterator[np.ndarray]:
     encoder.width, encoder.height, encoder.pix_fmt = width + width % 2, height + height % 2, "yuv420p"
     # The quality of a CRF depends on the frame rate, which is taken to be the data sets' usual one.
     encoder.framerate, encoder.time_base = Fraction(30), Fraction(1, 30)
-    # x264 looks 40 frames ahead by default, which above 1080p would take more memory than a worker has.
-    lookahead = min(40, 40 * (1920 * 1080) ** 2 // (width * height) ** 2)
-    encoder.options = {"crf": str(crf), "rc-lookahead": str(lookahead)}
+    # Without cpu-independent, x264's output can change from run to run on processors with AVX-512.
+    encoder.options = {"crf": str(crf), "x264-params": "cpu-independent=1", **_memory_options(width * height)}
     decoder = av.CodecContext.create("h264", "r")
     encoder.thread_count = decoder.thread_count = 1
 

@@ -88,7 +88,8 @@ def test_pixelate_shrinks_and_enlarges(level, value):
 def test_compress_equals_a_file_at_that_crf(level, value):
     frames, file = moving(12), io.BytesIO()
     with av.open(file, "w", format="matroska") as container:
-        stream = container.add_stream("libx264", 30, {"crf": str(value), "threads": "1"}, width=80, height=64)
+        options = {"crf": str(value), "threads": "1", "x264-params": "cpu-independent=1"}
+        stream = container.add_stream("libx264", 30, options, width=80, height=64)
         for frame in frames:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame.copy(), format="rgb24")))
         container.mux(stream.encode())
@@ -107,6 +108,12 @@ def test_compress_keeps_the_order_and_reads_a_bounded_way_ahead():
     endless = (frames[next(taken) % 100] for _ in itertools.count())
     assert len(list(itertools.islice(perturb(endless, "compress:1", seed=0), 200))) == 200
     assert next(taken) < 260
+
+
+def test_compress_holds_no_large_frame_back():
+    frames = iter([np.full((1500, 2600, 3), level, np.uint8) for level in (50, 100, 150)])
+    assert next(perturb(frames, "compress:5", seed=0)).mean() == pytest.approx(50, abs=2)
+    assert len(list(frames)) == 2
 
 
 @pytest.mark.parametrize("kind", ["jpeg", "webp"])
