@@ -83,6 +83,7 @@ def main() -> None:
 @choice("--crop", of=Crop, help="[default: the store's, or aligned]")
 @choice("--residual", of=Residual, help="[default: the store's, or wrapped]")
 @choice("--faces", of=Faces, help="cascade needs no download.  [default: the store's, or insightface]")
+@flag("--masks", help="Add where each fake differs from its original, for training LTTD.")
 @click.option("--workers", type=click.IntRange(0), help="0 works in this process.  [default: one a core]")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 @device_option

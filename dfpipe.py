@@ -67,6 +67,7 @@ def extract(
     crop: Crop | None = None,
     residual: Residual | None = None,
     faces: Faces | None = None,
+    masks: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
     device: Device = "auto",
@@ -75,6 +76,7 @@ def extract(
     """Add a data set's face clips and spectra to a store, doing only what is missing.
 
     `crop`, `residual` and `faces` default to the store's own, or to aligned, wrapped and insightface.
+    `masks` adds where each fake differs from its original, which LTTD trains with.
     """
     from pipeline.catalogue import list_dataset
     from pipeline.extraction import run
@@ -98,6 +100,7 @@ def extract(
         scheduler=scheduler,
         device=device,
         dry_run=dry_run,
+        masks=masks,
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from rich.table import Table
 
 from pipeline.console import printable, results
+from pipeline.extraction.masks import MaskSummary
 from pipeline.extraction.run import Extraction
 from pipeline.records import Video
 from pipeline.settings import Settings
@@ -58,6 +59,23 @@ def show_extraction(extraction: Extraction, *, dry_run: bool) -> None:
     else:
         _line(f"{extraction.dataset}: {counts} were missing from {extraction.store}.")
         _show_statuses(extraction.videos)
+        if extraction.masks:
+            _show_masks(extraction.masks)
+
+
+def _show_masks(masks: MaskSummary) -> None:
+    num_with = len(masks.complete) + sum(map(len, masks.partial.values()))
+    total = num_with + sum(map(len, masks.without.values()))
+    _line(
+        f"{num_with} of {total} fakes have masks; {masks.num_compared} were compared with their originals now"
+    )
+    for kind, by_reason in {"lack some": masks.partial, "have none": masks.without}.items():
+        for reason, names in by_reason.items():
+            _line(f"{len(names):>7} {kind}: {reason} ({_first_names(names)})")
+
+
+def _first_names(names: list[str]) -> str:
+    return ", ".join(names[:_NAMED_VIDEOS]) + (", ..." if len(names) > _NAMED_VIDEOS else "")
 
 
 def _counts(videos: list[Video]) -> dict[str, Any]:
@@ -88,8 +106,7 @@ def _show_statuses(videos: list[Video]) -> None:
         line = f"{count:>7} {status}"
         if reason:
             names = [video.id for video in videos if (video.status, video.reason) == (status, reason)]
-            more = ", ..." if count > _NAMED_VIDEOS else ""
-            line += f": {reason} ({', '.join(names[:_NAMED_VIDEOS])}{more})"
+            line += f": {reason} ({_first_names(names)})"
         _line(line)
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from pipeline.console import say
 from pipeline.errors import DfpipeError, Setback
 from pipeline.extraction import plan, refresh, space
+from pipeline.extraction.masks import JOB, MaskPass, MaskSummary, already_masked
 from pipeline.extraction.runners import open_runner
 from pipeline.extraction.work import Done, Work
 from pipeline.faces.model_file import find_model
@@ -33,6 +34,7 @@ class Extraction:
     num_missing: int  # of those, when the command began
     estimate: space.Estimate  # for the missing ones
     videos: list[Video]  # the wanted ones as they now stand; none in a dry run
+    masks: MaskSummary | None = None  # where they were asked for, or some fakes had them already
 
 
 def extract(
@@ -49,6 +51,7 @@ def extract(
     device: Device,
     dry_run: bool,
     only: Collection[str] | None = None,
+    masks: bool = False,
 ) -> Extraction:
     """`choices` are the Settings that the user named; an existing store supplies the rest.
 
@@ -73,6 +76,8 @@ def extract(
         return result
     estimate.require_room(store)
 
+    masked = set() if masks else already_masked(store, rows, listing.name, entries)
+
     with open_staging(store) as stage:
         if root.is_vacant(store):
             root.create(stage, settings)
@@ -91,7 +96,19 @@ def extract(
                 listings.write(stage, final)
     paths = {entry.path for entry in entries}
     videos = open_store(store).videos(listing.name)
-    return replace(result, videos=[v for v in videos if v.path in paths and v.perturbation in variants])
+    videos = [video for video in videos if video.path in paths and video.perturbation in variants]
+    if not (masks or masked):
+        return replace(result, videos=videos)
+
+    with open_staging(store) as stage:
+        second = MaskPass(stage, listing, rows, [video for video in videos if masks or video.path in masked])
+        if pairs := second.jobs:
+            work = Work(listing.root, stage, settings, "cpu", None, metadata.version("dfpipe"))
+            with open_runner(
+                work, pairs[0].path, workers=workers, scheduler=scheduler, num_jobs=len(pairs)
+            ) as run:
+                second.record(run(JOB, pairs))
+    return replace(result, videos=videos, masks=second.summary())
 
 
 def _settings(store: Path, choices: dict[str, Any]) -> Settings:

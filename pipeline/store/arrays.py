@@ -104,7 +104,9 @@ class ClipArray:
 
 FRAMES = ClipArray("frames", "uint8", {"time": CLIP_FRAMES, "y": CROP_SIZE, "x": CROP_SIZE, "rgb": 3}, (0, 1))
 SPECTRUM = ClipArray("spectrum", "float16", {"frequency": SPECTRUM_BINS, "y": CROP_SIZE, "x": CROP_SIZE})
-ARRAYS = {array.name: array for array in (FRAMES, SPECTRUM)}
+MASK_SIDE = 14
+MASK = ClipArray("mask", "float16", {"time": CLIP_FRAMES, "patch_y": MASK_SIDE, "patch_x": MASK_SIDE})
+ARRAYS = {array.name: array for array in (FRAMES, SPECTRUM, MASK)}
 
 
 class ArrayWriter:

@@ -1,7 +1,8 @@
 """One folder for each video's clips, named `videos/<xx>/<key>.<extent>`.
 
 The key is the file's content and its perturbation. The extent is `all`, or `first8` where `--max-clips 8`
-stopped the decoding. A folder never changes: a longer extent, which starts with the same clips, replaces it.
+stopped the decoding. Its clips never change: a longer extent, which starts with the same ones, replaces it.
+A fake's folder may gain the array `mask`.
 """
 
 import math
@@ -15,7 +16,7 @@ import numpy as np
 from pipeline.errors import DamagedStoreError
 from pipeline.records import Clip, Outcome
 from pipeline.store import documents
-from pipeline.store.arrays import ARRAYS, FRAMES, SPECTRUM, ArrayWriter
+from pipeline.store.arrays import ARRAYS, FRAMES, MASK, SPECTRUM, ArrayWriter
 from pipeline.store.staging import Staging
 
 T = TypeVar("T")
@@ -83,8 +84,8 @@ def read_outcome(folder: Path) -> Outcome:
 def check(folder: Path) -> None:
     """Reads every byte, and raises DamagedStoreError for a wrong or missing one."""
     num_clips = read_outcome(folder).num_clips
-    for name in _array_names(folder) if num_clips else ():
-        for clip in range(num_clips):
+    for clip, names in enumerate(_array_names(folder, num_clips) if num_clips else ()):
+        for name in names:
             ARRAYS[name].read_chunk(folder, clip)
 
 
@@ -113,10 +114,11 @@ class StoredVideo:
 
     def clips(self, num_clips: int) -> list[Clip]:
         def read_clips(folder: Path) -> list[Clip]:
-            described, names = documents.read_attributes(folder)["clips"], _array_names(folder)
+            described = documents.read_attributes(folder)["clips"]
             if len(described) < num_clips:
                 raise DamagedStoreError(f"{folder} has {len(described)} of {num_clips} clips")
-            return [self._clip(index, clip, names) for index, clip in enumerate(described[:num_clips])]
+            names = _array_names(folder, len(described))
+            return [self._clip(index, described[index], names[index]) for index in range(num_clips)]
 
         return self.read(read_clips)
 
@@ -146,12 +148,15 @@ class _StoredArrays(Mapping[str, np.ndarray]):
         return len(self.names)
 
 
-def _array_names(folder: Path) -> tuple[str, ...]:
-    """The arrays of a video that has clips, with their documents checked."""
+def _array_names(folder: Path, num_clips: int) -> list[tuple[str, ...]]:
+    """The arrays that each clip of a video has, with their documents checked."""
     present = {path.name for path in folder.iterdir()}
     if absent := {FRAMES.name, SPECTRUM.name} - present:
         raise DamagedStoreError(f"{folder / min(absent)} is missing")
-    names = tuple(name for name in ARRAYS if name in present)
+    names = (FRAMES.name, SPECTRUM.name)
     for name in names:
         documents.read_attributes(folder / name)
-    return names
+    if MASK.name not in present:
+        return [names] * num_clips
+    gaps = documents.read_attributes(folder / MASK.name)["gaps"]
+    return [names if gap else (*names, MASK.name) for gap in gaps]
