@@ -81,13 +81,13 @@ def _compare(
     backwards: np.ndarray,
 ) -> np.ndarray | str:
     """The first three are the fake's. `rows` are the original's `frames` that its crops should show."""
-    some = [frames[row] for row in rows[::8]]
+    # Past the edge of either frame one crop is black and the other is not, which is no forgery.
+    inside, some = _inside(geometry, transform), [frames[row] for row in rows[::8]]
     to_crop = min(
         (transform @ placing for placing in _placings(frames[0].geometry, geometry)),
-        key=lambda option: cv2.norm(cut_crops(some, option), crops[::8], cv2.NORM_L1),
+        key=lambda option: cv2.norm(cut_crops(some, option) * inside, crops[::8] * inside, cv2.NORM_L1),
     )
-    # Past the edge of either frame one crop is black and the other is not, which is no forgery.
-    inside = (_inside(geometry, transform) & _inside(frames[0].geometry, to_crop))[..., None].repeat(3, 2)
+    inside &= _inside(frames[0].geometry, to_crop)
     crops, sources = crops * inside, cut_crops(frames, to_crop) * inside
     small, small_sources = thumbnails(crops), thumbnails(sources)
     for part in filter(np.any, (~backwards, backwards)):
@@ -116,9 +116,9 @@ def _placings(original: Geometry, fake: Geometry) -> list[np.ndarray]:
 
 
 def _inside(geometry: Geometry, transform: np.ndarray) -> np.ndarray:
-    """The crop's pixels that lie wholly within the frame."""
+    """The crop's pixels that lie wholly within the frame, in each colour."""
     white = np.full((geometry.height, geometry.width), 255, np.uint8)
-    return cv2.warpAffine(white, transform, (CROP_SIZE, CROP_SIZE)) == 255
+    return np.dstack([cv2.warpAffine(white, transform, (CROP_SIZE, CROP_SIZE)) == 255] * 3)
 
 
 class _Reel:
