@@ -3,7 +3,8 @@
 A batch maps names to tensors on the model's device, for B clips:
     frames      uint8 (B, 32, 224, 224, 3), RGB
     spectrum    float32 (B, 16, 224, 224)
-    label       float32 (B,), 1 for a fake; in training only, as are the next two
+    label       float32 (B,), 1 for a fake; in training only, as are the next three
+    seed        int64 (B,), for random draws that a fake and its original are to share
     mask        float32 (B, 32, 14, 14), where a fake differs from its original; zero for a real clip
     has_mask    bool (B,), false for a fake without one: its `mask` is filler
 """
@@ -13,7 +14,15 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import torch
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
@@ -36,10 +45,19 @@ class Config(BaseModel):
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat
     flip: bool = True  # mirror half of the training clips
+    pairs: bool = False  # put each fake in a batch with its own original
+    self_blend: float = Field(default=0, ge=0, le=1)  # the share of fakes made from real clips on the fly
+    degrade: float = Field(default=0, ge=0, le=1)  # the share of clips that lose quality, real or fake
     perturbations: tuple[str, ...] = ()  # also train on the store's copies with these, such as "noise:3"
     validate_every: PositiveInt = 1  # epochs; the last is always validated
     mixed_precision: bool = True  # on a GPU
     checkpoint_minutes: NonNegativeFloat = 10
+
+    @model_validator(mode="after")
+    def _check_pairs(self) -> Self:
+        if self.pairs and self.batch_size % 2:
+            raise ValueError(f"pairs need an even batch_size, not {self.batch_size}")
+        return self
 
     def stages(self) -> "dict[str, Config]":
         """The models to train first, by name. Each is handed to `Model.start_from`."""

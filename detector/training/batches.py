@@ -1,14 +1,15 @@
 """Balanced batches that depend only on the seed and the step, read ahead of the model.
 
 An epoch is one random clip of each video of the commoner class, and as many of the rarer class, whose
-videos take turns. It is rounded up to whole batches.
+videos take turns. It is rounded up to whole batches. Self-blended clips take the turns of some of the
+fakes, and with `pairs` each fake brings its own real clip.
 """
 
 import math
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -16,8 +17,11 @@ import torch
 
 from detector.inference import to_tensor
 from detector.models.base import Batch
+from detector.training.blending import self_blend
+from detector.training.degradation import degrade
 from pipeline.records import Clip, Video
-from pipeline.settings import CLIP_FRAMES
+from pipeline.settings import CLIP_FRAMES, Residual
+from pipeline.spectrum import spectrum
 from pipeline.store.reader import Store
 
 MASK_SHAPE = (CLIP_FRAMES, 14, 14)
@@ -32,41 +36,150 @@ class Draw:
     video: Video
     position: float  # 0..1 among the clips of its main face
     flip: bool
+    seed: int = 0  # of what is done to its pixels; the two of a pair share it
+    blend: bool = False  # a real video, to be forged
+    degrade: bool = False
+    beside: Video | None = None  # a fake made from this video, whose `position` gives the moment to show
 
 
 class Sampler:
-    def __init__(self, videos: Sequence[Video], *, batch_size: int, seed: int, flip: bool) -> None:
+    """`pairs`, `self_blend` and `degrade` are those of `Config`."""
+
+    def __init__(
+        self,
+        videos: Sequence[Video],
+        *,
+        batch_size: int,
+        seed: int,
+        flip: bool,
+        pairs: bool = False,
+        self_blend: float = 0,
+        degrade: float = 0,
+    ) -> None:
         self._classes = [[video for video in videos if video.label == label] for label in ("real", "fake")]
         self._batch_size, self._seed, self._flip = batch_size, seed, flip
+        self._pairs, self._self_blend, self._degrade = pairs, self_blend, degrade
         self.steps_per_epoch = math.ceil(2 * max(map(len, self._classes)) / batch_size)
+        reals, fakes = self._classes
+        # By group, not data set: a video that two data sets share trains under one of their names.
+        by_path = {(video.group, video.path, video.perturbation): video for video in reals}
+        self._originals = {v.id: by_path.get((v.group, v.original or "", v.perturbation)) for v in fakes}
+        self._reals_of: dict[str, list[Video]] = defaultdict(list)
+        for video in reals:
+            self._reals_of[video.dataset].append(video)
+
+    def remarks(self) -> list[str]:
+        """Where the videos do not allow what the options ask."""
+        reals, fakes = self._classes
+        if not self._pairs or self._self_blend == 1:
+            return []
+        lone = [video for video in fakes if not self._originals[video.id]]
+        remarks = []
+        if lone:
+            remarks.append(
+                f"{len(lone)} of {len(fakes)} training fakes lack their original, so another real video "
+                "stands in for it."
+            )
+        used = {video.id for video in self._originals.values() if video}
+        used |= {video.id for name in {v.dataset for v in lone} for video in self._stand_ins(name)}
+        if not self._self_blend and len(used) < len(reals):
+            remarks.append(
+                f"{len(reals) - len(used)} of {len(reals)} real videos are in no pair, and do not train: "
+                "self_blend above 0 brings them in."
+            )
+        return remarks
 
     def epoch(self, epoch: int) -> list[list[Draw]]:
         """Its batches."""
         random = np.random.default_rng([self._seed, epoch])
         size = self.steps_per_epoch * self._batch_size
-        videos = []
-        for members, share in zip(self._classes, (size // 2, size - size // 2), strict=True):
-            videos += [members[index] for index in np.resize(random.permutation(len(members)), share)]
-        draws = [
-            Draw(videos[index], random.random(), self._flip and random.random() < 0.5)
-            for index in random.permutation(size)
-        ]
-        return [draws[start : start + self._batch_size] for start in range(0, size, self._batch_size)]
+        reals, fakes = (
+            [members[index] for index in np.resize(random.permutation(len(members)), share)]
+            for members, share in zip(self._classes, (size // 2, size - size // 2), strict=True)
+        )
+        if self._pairs:
+            draws = [
+                draw
+                for index in random.permutation(len(fakes))
+                for draw in self._pair(reals[index], fakes[index], random)
+            ]
+        else:
+            videos = reals + fakes
+            draws = [self._draw(videos[index], random) for index in random.permutation(size)]
+        batches = [draws[start : start + self._batch_size] for start in range(0, size, self._batch_size)]
+        if self._pairs:  # passes take every n-th clip, and BatchNorm must not find one class in a pass
+            batches = [[batch[index] for index in random.permutation(len(batch))] for batch in batches]
+        return batches
+
+    def _draw(self, video: Video, random: np.random.Generator) -> Draw:
+        draw = Draw(video, random.random(), self._flip and random.random() < 0.5)
+        # Its own generator, so that turning an option on leaves the other draws as they were.
+        options = random.spawn(1)[0]
+        draw = replace(draw, seed=int(options.integers(2**62)), degrade=options.random() < self._degrade)
+        if video.label == "fake" and options.random() < self._self_blend:
+            reals = self._classes[0]
+            return replace(draw, video=reals[options.integers(len(reals))], blend=True)
+        return draw
+
+    def _pair(self, real: Video, fake: Video, random: np.random.Generator) -> tuple[Draw, Draw]:
+        """The two differ in the forgery alone: moment, mirroring and degradation are the same."""
+        draw = self._draw(fake, random)
+        if draw.blend:
+            return replace(draw, video=real), replace(draw, video=real, blend=False)
+        if original := self._originals[fake.id]:
+            return draw, replace(draw, video=original, beside=fake)
+        stand_ins = self._stand_ins(fake.dataset)
+        return draw, replace(draw, video=stand_ins[random.integers(len(stand_ins))])
+
+    def _stand_ins(self, dataset: str) -> list[Video]:
+        """From the fake's own data set where possible, so that the source does not give the label away."""
+        return self._reals_of.get(dataset) or self._classes[0]
 
 
 def read_batch(store: Store, draws: Sequence[Draw], inputs: Sequence[str]) -> dict[str, np.ndarray]:
-    """Only the arrays named in `inputs` are read."""
-    faces = (store.main_clips(draw.video) for draw in draws)
-    clips = [face[int(draw.position * len(face))] for draw, face in zip(draws, faces, strict=True)]
-    fake = [draw.video.label == "fake" for draw in draws]
-    batch = {name: np.stack([clip.arrays[name] for clip in clips]) for name in inputs if name != "mask"}
+    """Only the arrays named in `inputs` are read, and the frames of a clip that is to be changed."""
+    clips = [_clip(store, draw) for draw in draws]
+    names = [name for name in inputs if name != "mask"]
+    arrays = [
+        _arrays(clip, draw, names, store.settings.residual) for clip, draw in zip(clips, draws, strict=True)
+    ]
+    batch = {name: np.stack([each[name] for each in arrays]) for name in names}
+    fake = [draw.blend or draw.video.label == "fake" for draw in draws]
     if "mask" in inputs:
-        pairs = list(zip(clips, fake, strict=True))
-        batch["has_mask"] = np.array([not is_fake or has_mask(clip) for clip, is_fake in pairs])
+        masked = [
+            draw.video.label == "fake" and has_mask(clip) for clip, draw in zip(clips, draws, strict=True)
+        ]
+        batch["has_mask"] = np.array(masked) | ~np.array(fake)
         blank = np.zeros(MASK_SHAPE, np.float32)
-        masks = [clip.arrays["mask"] if is_fake and has_mask(clip) else blank for clip, is_fake in pairs]
+        masks = [clip.arrays["mask"] if known else blank for clip, known in zip(clips, masked, strict=True)]
         batch["mask"] = np.stack(masks, dtype=np.float32)
-    return batch | {"label": np.array(fake, np.float32), "flip": np.array([draw.flip for draw in draws])}
+    return batch | {
+        "label": np.array(fake, np.float32),
+        "flip": np.array([draw.flip for draw in draws]),
+        "seed": np.array([draw.seed for draw in draws], np.int64),
+    }
+
+
+def _clip(store: Store, draw: Draw) -> Clip:
+    face = store.main_clips(draw.beside or draw.video)
+    clip = face[int(draw.position * len(face))]
+    if draw.beside:
+        return min(store.main_clips(draw.video), key=lambda own: abs(own.start_frame - clip.start_frame))
+    return clip
+
+
+def _arrays(clip: Clip, draw: Draw, names: Sequence[str], residual: Residual) -> Mapping[str, np.ndarray]:
+    """The stored spectrum serves unless the pixels change."""
+    if not (draw.blend or draw.degrade):
+        return clip.arrays
+    frames = clip.frames
+    if draw.blend:
+        frames = self_blend(frames, np.random.default_rng([draw.seed, 0]))
+    if draw.degrade:
+        frames = degrade(frames, np.random.default_rng([draw.seed, 1]))
+    return {"frames": frames} | (
+        {"spectrum": spectrum(frames, residual=residual)} if "spectrum" in names else {}
+    )
 
 
 def has_mask(clip: Clip) -> bool:

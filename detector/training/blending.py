@@ -5,6 +5,8 @@ and pastes the result in. So the copy here is resampled, recoloured and warped, 
 tremble from frame to frame.
 """
 
+from itertools import pairwise
+
 import cv2
 import numpy as np
 
@@ -26,10 +28,10 @@ def self_blend(frames: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """uint8 (T, 224, 224, 3) to the same."""
     count = len(frames)
     outline, path = _draw_outline(random), _follow_face(frames)
-    tremble = random.uniform(0, 1) * _wander(random, (count, 2, 3)) * (0.006, 0.006, 0.7)
-    offset = random.normal(0, 1, (2, 3)) * (0.015, 0.015, 1.2)
+    tremble = random.uniform(0.2, 1) * _wander(random, (count, 2, 3)) * (0.008, 0.008, 1.0)
+    offset = random.normal(0, 1, (2, 3)) * (0.025, 0.02, 2.0)
     bend = cv2.resize(
-        random.normal(0, random.uniform(0, 2.5), (6, 6, 2)).astype(np.float32),
+        random.normal(0, random.uniform(0, 3.5), (6, 6, 2)).astype(np.float32),
         _SIZE,
         None,
         0,
@@ -38,7 +40,7 @@ def self_blend(frames: np.ndarray, random: np.random.Generator) -> np.ndarray:
     )
     grid = np.dstack(np.meshgrid(*2 * [np.arange(CROP_SIZE, dtype=np.float32) - _CENTRE])) + bend
     colours = _draw_colours(frames, random)
-    side = int(np.exp(random.uniform(np.log(56), np.log(CROP_SIZE))))
+    side = int(np.exp(random.uniform(np.log(48), np.log(180))))
     enlarge = int(random.choice([cv2.INTER_LINEAR, cv2.INTER_CUBIC]))
     sharpen = random.uniform(0.3, 1.2) if random.random() < 0.25 else 0
 
@@ -72,7 +74,7 @@ def _follow_face(frames: np.ndarray) -> np.ndarray:
     window = cv2.createHanningWindow((side, side), cv2.CV_32F)
     small = [cv2.resize(frame[..., 1], (side, side), interpolation=cv2.INTER_AREA) for frame in frames]
     small = [(image - image.mean()).astype(np.float32) * window for image in small]
-    steps = [cv2.phaseCorrelate(before, after)[0] for before, after in zip(small, small[1:])]
+    steps = [cv2.phaseCorrelate(before, after)[0] for before, after in pairwise(small)]
     path = np.cumsum([(0, 0), *steps], axis=0) * _COARSE
     return (path - path.mean(axis=0)).clip(-CROP_SIZE / 6, CROP_SIZE / 6)
 
@@ -80,12 +82,12 @@ def _follow_face(frames: np.ndarray) -> np.ndarray:
 def _draw_colours(frames: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """(T, 3, 4): for each frame, an affine map of RGB that moves the skin's mean colour only a little."""
     skin = frames[::8, 80:150:4, 70:154:4].mean(axis=(0, 1, 2))
-    strength = random.uniform(0.2, 1)
+    strength = random.uniform(0.4, 1.4)
     saturation = 1 + strength * random.uniform(-0.3, 0.15)
     contrast = 1 + strength * random.uniform(-0.3, 0.15)
     matrix = contrast * (saturation * np.eye(3) + (1 - saturation) / 3)
     tint = 1 + strength * (random.normal(0, 0.05) + random.normal(0, 0.025, 3))
-    flicker = random.uniform(0, 0.012) * (
+    flicker = random.uniform(0, 0.02) * (
         _wander(random, (len(frames), 1)) + _wander(random, (len(frames), 3)) / 3
     )
     shifts = skin * (tint + flicker) - matrix @ skin

@@ -27,7 +27,7 @@ def degrade(frames: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 def _add_noise(images: list[np.ndarray], random: np.random.Generator) -> list[np.ndarray]:
-    """Each frame takes its own stretch of one field, since drawing normals for all would take longer than the rest."""
+    """Each frame takes its own stretch of one field, since normals are slow to draw."""
     sigma, size = np.exp(random.uniform(np.log(2), np.log(32))), images[0].size
     shared = random.uniform(0, 1)  # the part of the variance that the channels have in common
     field = random.standard_normal((2 * size // 3, 4), np.float32)

@@ -30,8 +30,12 @@ class Loop:
         self._plan, self._config, self._folder, self._team = plan, plan.config, folder, team
         self._stepper = Stepper(model, team)
         self._sampler = Sampler(
-            plan.selection.train, batch_size=plan.config.batch_size, seed=plan.seed, flip=plan.config.flip
+            plan.selection.train,
+            seed=plan.seed,
+            **plan.config.model_dump(include={"batch_size", "flip", "pairs", "self_blend", "degrade"}),
         )
+        for remark in self._sampler.remarks():
+            team.say(remark)
         self._steps_per_epoch = self._sampler.steps_per_epoch
         self._steps = self._steps_per_epoch * plan.config.epochs
         self._state = State()
