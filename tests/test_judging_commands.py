@@ -121,3 +121,10 @@ def test_with_no_run_scan_says_how_to_get_one(run):
     said = command("scan", "a.mp4").stderr
     assert "dfpipe train" in said
     assert "dfpipe import-weights" in said
+
+
+def test_videos_extracted_with_too_few_clips_are_pointed_out(run, data, tmp_path):
+    folder, store = data / "Celeb-DF-v2/Celeb-real", tmp_path / "store.zarr"
+    dfpipe.extract(folder, out=store, faces="cascade", workers=0, max_clips=1)
+    [note] = dfpipe.report(str(folder), store=store).metrics[str(folder)]["notes"]
+    assert "extract them with --max-clips 0" in note

@@ -11,6 +11,7 @@ from judging import HOSTILE_NAMES, fresh_run, text_in_browser
 from stores import make_clip
 from training_data import PATCH, synthetic_frames
 
+from detector.models import model_class
 from detector.runs import Fingerprint, publish_run
 from detector.scan import evidence
 from detector.scan.calibration import calibrate_run
@@ -19,6 +20,7 @@ from detector.scan.terminal import show_json, show_scans
 from detector.scan.verdicts import judge
 from detector.scan.watch import Watched, WatchedClip
 from detector.threshold import Calibration, GenuineVideo, load_calibration
+from detector.weights import save_weights
 from pipeline.errors import DfpipeError
 from pipeline.records import Outcome
 
@@ -144,7 +146,7 @@ def test_doubled_frames_are_no_still_picture_and_a_poster_raises_no_alarm():
 
 def test_videos_unlike_the_calibration_and_damaged_ones_say_so():
     assert (
-        "frame rate, 60 a second, is outside the 30 to 30" in verdict(face([0.03], step=32 / 60)).warnings[0]
+        "frame rate, 60 a second, is outside the 30 that" in verdict(face([0.03], step=32 / 60)).warnings[0]
     )
     assert "face size of 300 pixels" in verdict(face([0.03], width=300)).warnings[0]
     assert not verdict(face([0.03], step=32 / 29.97, width=105)).warnings
@@ -242,3 +244,13 @@ def test_calibration_leaves_out_training_videos_and_counts_copies_once(run, tmp_
     with pytest.raises(DfpipeError, match="only genuine"):
         calibrate_run(run, [tmp_path / "real/a", tmp_path / "fake/a"], open_clips)
     assert load_calibration(run.path) == saved
+
+
+def test_pwtf_shows_its_proposed_parts(run, tmp_path):
+    kind = model_class("pwtf")
+    config = kind.presets["tiny"]
+    save_weights(kind(config).state_dict(), run.path)
+    pwtf = replace(run, model="pwtf", inputs=kind.inputs, config=config.model_dump(mode="json"))
+    paths, open_clips = files(tmp_path, {"a.mp4": Stream([clip(True)])})
+    [result] = scan_videos(publish_run(pwtf, []), paths, open_clips, out=tmp_path)
+    assert 'alt="Proposed parts"' in (tmp_path / result.page).read_text()

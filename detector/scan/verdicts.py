@@ -135,10 +135,9 @@ def _flagged(face: list[WatchedClip], threshold: float, seconds: float) -> list[
     for start, end in spans:
         inside = [clip for clip in face if start <= clip.start_seconds and clip.end_seconds <= end]
         # Beside a strong forgery, a stretch passes a low threshold while most of its clips are ordinary.
-        cut = (threshold + max(clip.probability for clip in inside)) / 2
-        high = [
-            index for index, clip in enumerate(inside) if clip.probability >= min(cut, max(threshold, 0.5))
-        ]
+        halfway = (threshold + max(clip.probability for clip in inside)) / 2
+        cut = min(halfway, max(threshold, 0.5))
+        high = [index for index, clip in enumerate(inside) if clip.probability >= cut]
         inside = inside[high[0] : high[-1] + 1] if high else inside
         score = fmean(clip.probability for clip in inside)
         flagged.append(Stretch(inside[0].start_seconds, inside[-1].end_seconds, score))
@@ -167,14 +166,14 @@ def _misfits(fit: list[WatchedClip], calibration: Calibration, point: OperatingP
     (slowest, fastest), rate = calibration.frame_rates, frame_rate(fit)
     if not slowest / RATE_MARGIN <= rate <= fastest * RATE_MARGIN:
         yield (
-            f"Its frame rate, {rate:.3g} a second, is outside the {slowest:.3g} to {fastest:.3g} "
+            f"Its frame rate, {rate:.3g} a second, is outside the {_range(slowest, fastest)} "
             "that the threshold was set on, so the false-alarm rate may not hold."
         )
     narrowest, widest = calibration.face_widths
     widths = map(face_width, by_face(fit).values())
     if odd := [width for width in widths if not narrowest / WIDTH_MARGIN <= width <= widest * WIDTH_MARGIN]:
         yield (
-            f"A face size of {odd[0]:.0f} pixels is outside the {narrowest:.0f} to {widest:.0f} "
+            f"A face size of {odd[0]:.0f} pixels is outside the {_range(narrowest, widest)} "
             "that the threshold was set on, so the false-alarm rate may not hold."
         )
     if point.chances >= 1.5:
@@ -183,5 +182,9 @@ def _misfits(fit: list[WatchedClip], calibration: Calibration, point: OperatingP
         )
         yield (
             f"Being longer or more crowded, it has {point.chances:.1f} times the chances of a false alarm "
-            f"of a calibration video. Its threshold and its rate allow for that.{remedy}"
+            f"of a calibration video. So it has a threshold and a rate of its own.{remedy}"
         )
+
+
+def _range(low: float, high: float) -> str:
+    return " to ".join(dict.fromkeys([f"{low:.0f}", f"{high:.0f}"]))
