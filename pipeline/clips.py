@@ -148,4 +148,4 @@ class ClipStream:
 def _thumbnail(frame: Frame) -> list[int]:
     shrink = np.diag([128 / frame.geometry.width, 128 / frame.geometry.height]) @ np.eye(2, 3)
     gray = cv2.cvtColor(frame.preview(shrink, (128, 128)), cv2.COLOR_RGB2GRAY)
-    return cv2.resize(gray, (16, 16), interpolation=cv2.INTER_AREA).ravel().tolist()
+    return list(cv2.resize(gray, (16, 16), interpolation=cv2.INTER_AREA).tobytes())

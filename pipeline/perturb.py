@@ -51,8 +51,11 @@ def parse_perturbations(texts: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def perturb(frames: Iterator[np.ndarray], name: str, *, seed: int) -> Iterator[np.ndarray]:
-    """One new frame for each of `frames`, which have one size, in order. Only `compress` reads ahead."""
+def perturb(frames: Iterator[np.ndarray], name: str, *, seed: int) -> Iterator[np.ndarray | av.VideoFrame]:
+    """One new frame for each of `frames`, which have one size, in order.
+
+    `compress` reads ahead, and gives the decoder's frames, padded to even sides: they take half the memory.
+    """
     kind, _, level = name.partition(":")
     strength = LEVELS[kind][int(level) - 1]
     if kind == "compress":
@@ -120,7 +123,7 @@ def _memory_options(num_pixels: int) -> dict[str, str]:
     return {"rc-lookahead": "10"} if num_pixels <= 2560 * 1440 else {"tune": "zerolatency", "refs": "1"}
 
 
-def _compress(frames: Iterator[np.ndarray], crf: int) -> Iterator[np.ndarray]:
+def _compress(frames: Iterator[np.ndarray], crf: int) -> Iterator[av.VideoFrame]:
     if (first := next(frames, None)) is None:
         return
     height, width = first.shape[:2]
@@ -143,8 +146,4 @@ def _compress(frames: Iterator[np.ndarray], crf: int) -> Iterator[np.ndarray]:
         yield None  # flushes the decoder
 
     for packet in packets():
-        for picture in decoder.decode(packet):
-            # FFmpeg's quick conversion to RGB darkens by one level; OpenCV's rounds.
-            yield np.ascontiguousarray(
-                cv2.cvtColor(picture.to_ndarray(), cv2.COLOR_YUV2RGB_I420)[:height, :width]
-            )
+        yield from decoder.decode(packet)

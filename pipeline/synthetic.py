@@ -73,7 +73,9 @@ def write_video(file: Path, frames: Iterable[np.ndarray]) -> None:
     first = next(frames)
     with file.open("wb") as out, av.open(out, "w", "mp4") as container:
         stream = container.add_stream(
-            "libx264", 30, options={"crf": "18", "preset": "veryfast", "threads": "1"}
+            "libx264",
+            30,
+            options={"crf": "18", "preset": "veryfast", "x264-params": "cpu-independent=1:threads=1"},
         )
         stream.height, stream.width = first.shape[:2]
         for frame in chain([first], frames):

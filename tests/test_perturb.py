@@ -13,6 +13,9 @@ from skimage import data
 
 from pipeline.errors import DfpipeError
 from pipeline.perturb import LEVELS, parse_perturbations, perturb
+from pipeline.video.colour import split_planes
+from pipeline.video.frame import Frame, Geometry
+from pipeline.video.perturbed import perturbed_frames
 
 TO_YCBCR = np.array([[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]])
 PORTRAIT = data.astronaut()
@@ -24,7 +27,8 @@ def levels(*values):
 
 
 def apply(name, *frames, seed=0):
-    return list(perturb(iter(frames), name, seed=seed))
+    stream = (Frame(0, 0, *split_planes(frame), Geometry.of(*frame.shape[1::-1])) for frame in frames)
+    return [frame.rgb() for frame in perturbed_frames(stream, name, seed=seed)]
 
 
 def moving(count, height=64, width=80):
@@ -112,7 +116,9 @@ def test_compress_keeps_the_order_and_reads_a_bounded_way_ahead():
 
 def test_compress_holds_no_large_frame_back():
     frames = iter([np.full((1500, 2600, 3), level, np.uint8) for level in (50, 100, 150)])
-    assert next(perturb(frames, "compress:5", seed=0)).mean() == pytest.approx(50, abs=2)
+    assert next(perturb(frames, "compress:5", seed=0)).to_ndarray(format="rgb24").mean() == pytest.approx(
+        50, abs=2
+    )
     assert len(list(frames)) == 2
 
 

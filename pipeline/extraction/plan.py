@@ -37,7 +37,8 @@ def select(listing: Listing, splits: Sequence[Split], compressions: Sequence[str
         found = sorted({entry.split for entry in entries if entry.split})
         remedy = f"use --split {' or '.join(found)}" if found else "leave out --split"
         raise DfpipeError(
-            f"{listing.name} in {listing.root} has no {' or '.join(splits)} videos: download them, or {remedy}."
+            f"{listing.name} in {listing.root} has no {' or '.join(splits)} videos: "
+            f"download them, or {remedy}."
         )
     return chosen
 

@@ -4,7 +4,6 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -85,7 +84,7 @@ def extract(
             listings.write(stage, current)
         if jobs:
             say(f"Extracting {len(jobs)} videos of {listing.name} with {settings}: {estimate}.")
-            work = Work(listing.root, stage, settings, device, face_model, metadata.version("dfpipe"))
+            work = Work(listing.root, stage, settings, device, face_model)
             sample = next((e.path for e in entries if (listing.root / e.path).exists()), ".")
             with open_runner(work, sample, workers=workers, scheduler=scheduler, num_jobs=len(jobs)) as run:
                 _record(stage, listing.name, len(jobs), run("pipeline.extraction.job:extract_video", jobs))
@@ -103,7 +102,7 @@ def extract(
     with open_staging(store) as stage:
         second = MaskPass(stage, listing, rows, [video for video in videos if masks or video.path in masked])
         if pairs := second.jobs:
-            work = Work(listing.root, stage, settings, "cpu", None, metadata.version("dfpipe"))
+            work = Work(listing.root, stage, settings, "cpu", None)
             with open_runner(
                 work, pairs[0].path, workers=workers, scheduler=scheduler, num_jobs=len(pairs)
             ) as run:

@@ -1,6 +1,7 @@
 """What all the jobs of one command share, and what each sends back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from importlib import metadata
 from pathlib import Path
 
 from pipeline.settings import Device, Settings
@@ -15,7 +16,7 @@ class Work:
     settings: Settings
     device: Device
     face_model: Path | None
-    version: str  # of dfpipe
+    version: str = field(default_factory=lambda: metadata.version("dfpipe"))
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ NO_FACES = np.empty((0, 14))
 
 class Detector(Protocol):
     smallest_face: float  # the width in pixels down to which `candidates` finds faces
-    window: int  # the side of the image that `confirm` takes, about twice the face's
+    window: int  # the side of the image that `confirm` takes, half as large again as the face
 
     def candidates(self, image: np.ndarray) -> np.ndarray:
         """Whatever may be a face, at any size."""
@@ -37,7 +37,7 @@ class Scrfd:
     """insightface's SCRFD-500M. Its own package would bring an OpenCV that needs libGL."""
 
     smallest_face = 12.0
-    window = 128
+    window = 96
     _STRIDES = (8, 16, 32)
     _ANCHORS = 2
 
@@ -81,7 +81,7 @@ class Cascade:
     """scikit-image's bundled cascade. It finds no landmarks, so they take their usual places in the box."""
 
     smallest_face = 26.0
-    window = 64
+    window = 48
     _LANDMARKS = np.array([[0.31, 0.37], [0.69, 0.37], [0.5, 0.59], [0.34, 0.76], [0.66, 0.76]])
 
     def __init__(self) -> None:
@@ -90,16 +90,16 @@ class Cascade:
         self._cascade = feature.Cascade(data.lbp_frontal_face_cascade_filename())
 
     def candidates(self, image: np.ndarray) -> np.ndarray:
-        return self._detect(image, 24, min(image.shape[:2]), growth=1.2, votes=2)
+        return self._detect(image, 24, min(image.shape[:2]), growth=1.2, step=1.5, votes=1)
 
     def confirm(self, image: np.ndarray) -> np.ndarray:
-        return self._detect(image, 24, 48, growth=1.1, votes=4)
+        return self._detect(image, 24, 44, growth=1.08, step=1, votes=3)
 
     def _detect(
-        self, image: np.ndarray, smallest: int, largest: int, *, growth: float, votes: int
+        self, image: np.ndarray, smallest: int, largest: int, *, growth: float, step: float, votes: int
     ) -> np.ndarray:
         gray = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
-        found = self._cascade.detect_multi_scale(gray, growth, 1, (smallest,) * 2, (largest,) * 2, votes)
+        found = self._cascade.detect_multi_scale(gray, growth, step, (smallest,) * 2, (largest,) * 2, votes)
         points = np.vstack([[0, 0], [1, 1], self._LANDMARKS])
         faces = [(points * box["width"] + [box["c"], box["r"]]).ravel() for box in found]
         return distinct(np.array(faces)) if faces else NO_FACES

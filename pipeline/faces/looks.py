@@ -10,15 +10,24 @@ from pipeline.video.frame import Frame
 SURE_FACE_WIDTH = 40  # the search is scaled to find faces of this width, whatever the frame's size
 MIN_FACE_WIDTH = 20
 _SMALLEST_SEARCH = 256
-_WINDOW_FACES = 2.0  # a window's side over its face's
+_COARSE_SEARCH = 128
+_WINDOW_FACES = 1.5  # a window's side over its face's
 
 
 def search(detector: Detector, frame: Frame, *, zoom: float = 1) -> np.ndarray:
     """Candidates in the whole frame."""
-    width, height = frame.geometry.width, frame.geometry.height
-    scale = zoom * max(detector.smallest_face / SURE_FACE_WIDTH, _SMALLEST_SEARCH / max(width, height))
-    size = 32 * math.ceil(width * scale / 32), 32 * math.ceil(height * scale / 32)
-    return detector.candidates(frame.preview(scale * np.eye(2, 3), size)) / scale
+    longest = max(frame.geometry.width, frame.geometry.height)
+    side = zoom * max(longest * detector.smallest_face / SURE_FACE_WIDTH, _SMALLEST_SEARCH)
+    # Detectors miss a face that fills a large image, so a large search has a small one beside it.
+    sides = [side, _COARSE_SEARCH] if side > 3 * _COARSE_SEARCH else [side]
+    return np.vstack([_candidates(detector, frame, side / longest) for side in sides])
+
+
+def _candidates(detector: Detector, frame: Frame, scale: float) -> np.ndarray:
+    width, height = (
+        32 * math.ceil(side * scale / 32) for side in (frame.geometry.width, frame.geometry.height)
+    )
+    return detector.candidates(frame.preview(scale * np.eye(2, 3), (width, height))) / scale
 
 
 def look(detector: Detector, frame: Frame, box: np.ndarray) -> np.ndarray:

@@ -11,7 +11,8 @@ from typing import Any
 
 import google_crc32c
 import numpy as np
-import zstandard
+from numcodecs import Zstd
+from pyzstd import CParameter, Strategy, compress
 
 from pipeline.errors import DamagedStoreError
 from pipeline.settings import CLIP_FRAMES, CROP_SIZE, SPECTRUM_BINS
@@ -22,10 +23,17 @@ _ABSENT = 2**64 - 1
 _INDEX_BYTES = SHARD_CLIPS * 16 + 4
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _CRC = {"name": "crc32c"}
-# Differences between pixels hold few repeats, so nearly all the gain is entropy coding: hardly search.
-_ZSTD = zstandard.ZstdCompressionParameters(
-    strategy=zstandard.STRATEGY_FAST, window_log=17, hash_log=6, chain_log=6, search_log=1, min_match=7
-)
+# Differences between pixels hold few repeats, so nearly all the gain is entropy coding. This hardly searches,
+# which makes it twice as fast as level 1 and 4 % larger.
+_FORCE_ENTROPY_CODING = {1002: 1}  # ZSTD_c_literalCompressionMode, which the binding does not name
+_ZSTD = {
+    CParameter.strategy: Strategy.fast,
+    CParameter.targetLength: 128,
+    CParameter.windowLog: 17,
+    CParameter.hashLog: 6,
+    CParameter.minMatch: 7,
+    **_FORCE_ENTROPY_CODING,
+}
 
 
 @dataclass(frozen=True)
@@ -46,9 +54,7 @@ class ClipArray:
 
     def read(self, folder: Path, clip: int) -> np.ndarray:
         values = np.empty(self.shape, self.dtype)
-        zstandard.ZstdDecompressor().stream_reader(self.read_chunk(folder, clip)).readinto(
-            values.data.cast("B")
-        )
+        Zstd().decode(self.read_chunk(folder, clip), out=values)
         for axis in reversed(self.differenced):
             _accumulate(np.moveaxis(values, axis, 0))
         return values
@@ -114,7 +120,6 @@ class ArrayWriter:
 
     def __init__(self, array: ClipArray, folder: Path) -> None:
         self._array, self._folder = array, folder
-        self._compressor = zstandard.ZstdCompressor(compression_params=_ZSTD)
         self._sizes: list[int] = []  # of the chunks in the open shard
         self._num_clips = 0
 
@@ -124,7 +129,7 @@ class ArrayWriter:
             (self._folder / self._array.name).mkdir()
         for axis in self._array.differenced:
             values = _difference(values, axis)
-        chunk = self._compressor.compress(np.ascontiguousarray(values).data)
+        chunk = compress(np.ascontiguousarray(values).view(np.uint8).ravel().data, _ZSTD)
         with self._array.shard(self._folder, self._num_clips).open("ab") as file:
             file.writelines([chunk, _checksum(chunk)])
         self._sizes.append(len(chunk) + 4)

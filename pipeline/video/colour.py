@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from av.filter import Graph
 
-_PLANAR = re.compile(r"(yuv[aj]?4[0-4]{2}|gbra?)p((9|10|12|14|16)le)?")
+_PLANAR = re.compile(r"(yuv[aj]?4[0-4]{2}|gbra?)p((?P<bits>9|10|12|14|16)le)?")
 _FULL_RANGE = 2
 _HDR_TRANSFERS = {16: "smpte2084", 18: "arib-std-b67"}  # PQ and HLG
 # The red and blue shares of luma, by FFmpeg's colour space number. Others are read as BT.601, as FFmpeg does.
@@ -39,22 +39,16 @@ class Colours:
         return cv2.transform(merged, _matrix(self.luma, self.full_range), dst=merged) if self.luma else merged
 
 
-def split_planes(frame: av.VideoFrame) -> tuple[list[np.ndarray], Colours]:
-    """Views of the decoder's own memory where the frame is 8-bit and planar."""
-    name = frame.format.name
-    if not _PLANAR.fullmatch(name):
+def split_planes(frame: av.VideoFrame | np.ndarray) -> tuple[list[np.ndarray], Colours]:
+    """Views of the decoder's own memory where the frame is 8-bit and planar. An array is RGB."""
+    if isinstance(frame, np.ndarray):
+        return list(cv2.split(frame)), Colours()
+    layout = _planar_layout(frame.format.name, frame.colorspace, frame.color_range, frame.color_trc)
+    if layout is None:
         if frame.colorspace not in _LUMA:
             frame.colorspace = 2  # the converter refuses reserved tags
-        return list(cv2.split(frame.to_ndarray(format="rgb24", threads=1))), Colours()
-    if frame.format.is_rgb:
-        colours, order = Colours(), (2, 0, 1)
-    else:
-        full_range = frame.color_range == _FULL_RANGE or name.startswith("yuvj")
-        colours = Colours(
-            _LUMA.get(frame.colorspace, _BT601), full_range, _HDR_TRANSFERS.get(frame.color_trc)
-        )
-        order = (0, 1, 2)
-    bits = frame.format.components[0].bits
+        return split_planes(frame.to_ndarray(format="rgb24", threads=1))
+    colours, order, bits = layout
     stored = frame.planes
     planes = [_view(stored[place], np.dtype("u1" if bits == 8 else "<u2")) for place in order]
     if bits > 8:
@@ -63,9 +57,23 @@ def split_planes(frame: av.VideoFrame) -> tuple[list[np.ndarray], Colours]:
     return planes, colours
 
 
+@cache
+def _planar_layout(
+    name: str, colorspace: int, color_range: int, transfer: int
+) -> tuple[Colours, tuple[int, int, int], int] | None:
+    """The planes' meaning, order and bits, or None for a format that FFmpeg must convert."""
+    if not (match := _PLANAR.fullmatch(name)):
+        return None
+    bits = int(match["bits"] or 8)
+    if name.startswith("gbr"):
+        return Colours(), (2, 0, 1), bits
+    full_range = color_range == _FULL_RANGE or name.startswith("yuvj")
+    return Colours(_LUMA.get(colorspace, _BT601), full_range, _HDR_TRANSFERS.get(transfer)), (0, 1, 2), bits
+
+
 def _view(plane: av.video.plane.VideoPlane, dtype: np.dtype) -> np.ndarray:
     strides = plane.line_size, dtype.itemsize
-    return np.ndarray((plane.height, plane.width), dtype, memoryview(plane), strides=strides)  # type: ignore[arg-type]
+    return np.ndarray((plane.height, plane.width), dtype, memoryview(plane), strides=strides)
 
 
 @cache

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 
-import cv2
 import numpy as np
 
 from pipeline.perturb import perturb
-from pipeline.video.colour import Colours
+from pipeline.video.colour import split_planes
 from pipeline.video.frame import Frame, Geometry
 
 
@@ -24,6 +23,5 @@ def perturbed_frames(frames: Iterator[Frame], name: str, *, seed: int) -> Iterat
     for size, run in groupby(frames, lambda frame: (frame.geometry.width, frame.geometry.height)):
         geometry = Geometry.of(*size)
         for image in perturb(images(run), name, seed=seed):
-            yield replace(
-                inside.popleft(), planes=list(cv2.split(image)), colours=Colours(), geometry=geometry
-            )
+            planes, colours = split_planes(image)
+            yield replace(inside.popleft(), planes=planes, colours=colours, geometry=geometry)

@@ -64,7 +64,7 @@ def _display_turn(frame: av.VideoFrame) -> np.ndarray | None:
     tag = frame.side_data.get("DISPLAYMATRIX")
     if tag is None:
         return None
-    turn = np.frombuffer(bytes(tag), np.int32).reshape(3, 3)[:2, :2].T.astype(float)  # type: ignore[call-overload]
+    turn = np.frombuffer(bytes(tag), np.int32).reshape(3, 3)[:2, :2].T.astype(float)
     return turn / np.linalg.norm(turn, axis=0) if np.linalg.det(turn) else None
 
 
