@@ -1,1 +1,8 @@
 """A store to models and reports: data, networks, training, metrics, report and scan."""
+
+import os
+
+# torch's idle threads spin for milliseconds. Beside the clip reader or any other busy process that makes a
+# step 5 to 15 times as slow. OpenMP reads this once, as torch loads, so it cannot wait for a function.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")

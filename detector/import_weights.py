@@ -100,7 +100,7 @@ def import_weights(
         return publish_run(run, [])
 
 
-def authors_key(key: str, model: str) -> str:
+def _authors_key(key: str, model: str) -> str:
     for pattern, replacement in _RULES[model]:
         key = re.sub(pattern, replacement, key)
     return key
@@ -124,7 +124,7 @@ def _read(path: Path) -> dict[str, Tensor]:
 def _converted(
     theirs: dict[str, Tensor], ours: dict[str, Tensor], model: str, path: Path
 ) -> dict[str, Tensor]:
-    keys = {authors_key(key, model): key for key in ours if not key.startswith(_UNRELEASED)}
+    keys = {_authors_key(key, model): key for key in ours if not key.startswith(_UNRELEASED)}
     shared = [key for key in keys if key in theirs]
     if not shared:
         raise DfpipeError(f"{path} has none of PwTF's or FTCN's keys: {_REMEDY}.")

@@ -14,7 +14,10 @@ from pipeline.errors import DfpipeError
 
 def save_weights(state: Mapping[str, torch.Tensor], folder: Path) -> None:
     with replacing(folder / WEIGHTS_FILE) as file:
+        file.touch()
+        mode = file.stat().st_mode  # the user's usual one: safetensors makes a file for its owner alone
         save_file({key: value.contiguous() for key, value in state.items()}, file)
+        file.chmod(mode)
 
 
 def load_model(run: Run) -> Model:

@@ -53,3 +53,9 @@ def held_out_auc(detector, store):
     videos = [video for video in store.videos() if video.split == "test"]
     logits = detector.clip_logits(store.clips(video)[0] for video in videos)
     return auc([video.label == "fake" for video in videos], logits)
+
+
+# Narrower than the tiny presets, for tests of the trainer and not of what is learnt.
+SPECTRAL = {"width": 4, "shrink": 4, "epochs": 2, "validate_every": 1}
+FTCN = {"width": 2, "epochs": 1, "batch_size": 4, "erase": 0.5}
+PWTF = {"ftcn": FTCN, "parts": 2, "epochs": 2, "warm_up_epochs": 1, "batch_size": 4, "micro_batch": 2}

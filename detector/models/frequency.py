@@ -8,7 +8,7 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from detector.models.blender import Blend, FeatureBlender, bottleneck
-from detector.models.proposals import AttentionProposal, cut_parts
+from detector.models.proposals import AttentionProposal, PartCutter
 from detector.models.resnet import Depth, spectrum_resnet
 
 
@@ -21,11 +21,14 @@ class Frequency(NamedTuple):
 
 
 class FrequencyBranch(nn.Module):
-    def __init__(self, depth: Depth, width: int, *, side: int, parts: int, blend: Blend, gain: float) -> None:
+    def __init__(
+        self, depth: Depth, width: int, *, side: int, parts: int, blend: Blend, cutter: PartCutter
+    ) -> None:
         super().__init__()
-        self.parts, self.gain = parts, gain
+        self.parts, self.cutter = parts, cutter
         channels = [width * factor for factor in (1, 4, 8, 16, 32)]
-        self.resnet = spectrum_resnet(depth, width)
+        # With its residual branches at zero, it would give a gradient to only a few pixels of each part.
+        self.resnet = spectrum_resnet(depth, width, zero_init_last=False)
         blended = [] if blend == "none" else channels[:4]
         self.blenders = nn.ModuleList(FeatureBlender(count, parts=parts, blend=blend) for count in blended)
         self.to_global = nn.Linear(channels[4], channels[3])
@@ -40,7 +43,7 @@ class FrequencyBranch(nn.Module):
         part_taps: list[Tensor | None] = [None] * len(taps)
         if self.parts:
             centres = self.apm(spectrum, taps)
-            patches = cut_parts(spectrum, centres, gain=self.gain)
+            patches = self.cutter(spectrum, centres)
             flat_taps = self.taps(patches.flatten(0, 1))
             part_taps = [tap.unflatten(0, (-1, self.parts)) for tap in flat_taps]
             part_vectors = self.to_part(flat_taps[4]).mean(dim=(2, 3)).unflatten(0, (-1, self.parts))

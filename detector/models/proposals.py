@@ -5,15 +5,18 @@ Centres are (row, column) in 0..1.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
-from pipeline.settings import CROP_SIZE, SPECTRUM_BINS
+from pipeline.settings import SPECTRUM_BINS
 
-PART_SIZE = 88
+# "paper" moves a part towards its stronger gradient. "weighted" takes the gradient times the spectrum, which
+# a network trained from nothing needs: its bare gradient is as strong on still pixels as on flicker.
+Rule = Literal["paper", "weighted"]
 
 
 class AttentionProposal(nn.Module):
@@ -39,41 +42,47 @@ class AttentionProposal(nn.Module):
             return self.head(x.flatten(1).float()).unflatten(1, (-1, 2))
 
 
-def part_corners(centres: Tensor, side: int) -> tuple[Tensor, int]:
-    """The first row and column of each part's window, B K 2, and its side."""
-    size = 2 * round(PART_SIZE / 2 * side / CROP_SIZE)
-    return (centres * side).clamp(size // 2, side - size // 2).long() - size // 2, size
+@dataclass(frozen=True)
+class PartCutter:
+    size: int = 88
+    rule: Rule = "paper"
+    gain: float = 1.0
 
+    def __call__(self, spectrum: Tensor, centres: Tensor) -> Tensor:
+        """B F S S to B K F R R. The centres get a gradient by the rule, and the spectrum none."""
+        return _CutParts.apply(spectrum, centres, self)
 
-def cut_parts(spectrum: Tensor, centres: Tensor, *, gain: float = 1.0) -> Tensor:
-    """B F S S to B K F R R. The centres get the paper's gradient, times `gain`; the spectrum gets none."""
-    return _CutParts.apply(spectrum, centres, gain)
+    def corners(self, centres: Tensor, side: int) -> Tensor:
+        """The first row and column of each part's window, B K 2."""
+        return ((centres * side).long() - self.size // 2).clamp(0, side - self.size)
 
 
 class _CutParts(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, spectrum: Tensor, centres: Tensor, gain: float) -> Tensor:
+    def forward(context: Any, spectrum: Tensor, centres: Tensor, cutter: PartCutter) -> Tensor:
         side = spectrum.shape[-1]
-        corners, size = part_corners(centres, side)
-        windows = spectrum.unfold(2, size, 1).unfold(3, size, 1)  # a view of all of them
+        corners = cutter.corners(centres, side)
+        windows = spectrum.unfold(2, cutter.size, 1).unfold(3, cutter.size, 1)  # a view of all of them
         clips = torch.arange(len(spectrum), device=spectrum.device)[:, None]
         patches = windows[clips, :, corners[..., 0], corners[..., 1]]
-        # All that the paper's mask of logistic edges comes to, at its slope of 10.
-        patches[..., 0, :] /= 2
-        patches[..., 0] /= 2
-        if context.needs_input_grad[1]:
-            context.save_for_backward(corners, gain * patches.std(dim=(2, 3, 4)))
-            context.last_corner = side - size
+        # The paper's mask of logistic edges. At its slope of 10 it halves the first row and column.
+        at = torch.arange(cutter.size, device=spectrum.device)
+        edge = torch.sigmoid(10.0 * at) - torch.sigmoid(10.0 * (at - cutter.size))
+        patches = patches * (edge[:, None] * edge)
+        context.save_for_backward(corners, patches)
+        context.cutter, context.last_corner = cutter, side - cutter.size
         return patches
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor, None]:
-        corners, scale = context.saved_tensors
-        energy = gradient.double().square().sum(2)  # B K R R
-        profiles = torch.stack([energy.sum(3), energy.sum(2)], dim=2)  # along rows, along columns
-        smaller, larger = profiles.unflatten(3, (2, -1)).sum(4).unbind(3)
+        (corners, patches), cutter = context.saved_tensors, context.cutter
+        # Either weight cancels the spectrum's units. The paper's rule has one number for the whole patch.
+        weight = patches if cutter.rule == "weighted" else patches.std(dim=(2, 3, 4), keepdim=True)
+        energy = (gradient.double() * weight).square().sum(2)  # B K R R
+        profiles, half = torch.stack([energy.sum(3), energy.sum(2)], dim=2), cutter.size // 2
+        smaller, larger = profiles[..., :half].sum(3), profiles[..., -half:].sum(3)  # B K 2
         # The paper gives no scale. Dividing by the norm makes this linear in the loss, as a gradient is, so
-        # that it is the same under accumulation and loss scaling; the patch's spread cancels its units.
-        pull = scale[..., None] * (smaller - larger) / (smaller + larger).sqrt().clamp(min=1e-300)
+        # that it is the same under accumulation and loss scaling.
+        pull = cutter.gain * (smaller - larger) / (smaller + larger).sqrt().clamp(min=1e-300)
         off_the_edge = ((corners == 0) & (pull > 0)) | ((corners == context.last_corner) & (pull < 0))
         return None, pull.masked_fill(off_the_edge, 0).float(), None

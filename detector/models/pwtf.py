@@ -6,7 +6,7 @@ B clips, K parts, D = 16 x width, T = 16 steps of the 3D branch, H x W its pixel
 from typing import ClassVar, Literal, NamedTuple, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, binary_cross_entropy_with_logits
 
@@ -16,7 +16,7 @@ from detector.models.blender import Blend
 from detector.models.encoders import SpatialEncoder, TemporalEncoder
 from detector.models.folding import fix_convolutions
 from detector.models.frequency import Frequency, FrequencyBranch
-from detector.models.proposals import part_corners
+from detector.models.proposals import PartCutter, Rule
 from detector.models.resnet import load_imagenet
 from detector.models.trunk import Trunk
 from detector.models.trunk_fast import FastTrunk
@@ -27,13 +27,21 @@ class PwtfConfig(Config):
     ftcn: ftcn.FtcnConfig  # the first stage; its widths, heads, dropout and side are this model's too
     depth: Literal[14, 50]  # of the frequency ResNet
     parts: int = Field(ge=0, le=16)
+    part_size: int = Field(ge=8)  # in the pixels that `ftcn.side` counts
     blend: Blend
     auxiliary_losses: tuple[Literal["global", "parts", "spatial"], ...]
     warm_up_epochs: NonNegativeInt  # on the auxiliary losses alone
+    proposal_rule: Rule
     proposal_gain: NonNegativeFloat  # scales the gradient of the parts' centres
     optimizer: Literal["sgd", "adamw"]
     temporal_learning_rate: PositiveFloat  # of the TTE and the head
     release_token_order: bool = False  # the authors' checkpoint needs it: see `_pixel_tokens`
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.part_size > self.ftcn.side:
+            raise ValueError(f"part_size must be at most ftcn.side, which is {self.ftcn.side}")
+        return self
 
     def stages(self) -> dict[str, Config]:
         return {"ftcn": self.ftcn}
@@ -43,9 +51,11 @@ PAPER = PwtfConfig(
     ftcn=ftcn.PAPER,
     depth=50,
     parts=5,
+    part_size=88,
     blend="paper",
     auxiliary_losses=("global", "parts", "spatial"),
     warm_up_epochs=4,
+    proposal_rule="paper",
     proposal_gain=1,
     optimizer="sgd",
     epochs=40,
@@ -59,12 +69,14 @@ TINY = PAPER.model_copy(
     update={
         "ftcn": ftcn.TINY,
         "depth": 14,
+        "part_size": 33,  # strides of 2 sample 32 n + 1 pixels evenly; other sizes pull parts to the top left
+        "proposal_rule": "weighted",
         "warm_up_epochs": 2,
         "optimizer": "adamw",
-        "epochs": 15,
-        "validate_every": 3,
+        "epochs": 20,
+        "validate_every": 4,
         "micro_batch": 8,
-        "learning_rate": 2e-3,
+        "learning_rate": 1e-3,
         "temporal_learning_rate": 1e-3,
         "weight_decay": 0.01,
     }
@@ -88,8 +100,9 @@ class Pwtf(Model):
         super().__init__(config)
         shape, parts = config.ftcn, config.parts
         width, side = 16 * shape.width, shape.side
+        cutter = PartCutter(config.part_size, config.proposal_rule, config.proposal_gain)
         self.frequency = FrequencyBranch(
-            config.depth, shape.width, side=side, parts=parts, blend=config.blend, gain=config.proposal_gain
+            config.depth, shape.width, side=side, parts=parts, blend=config.blend, cutter=cutter
         )
         self.trunk: Trunk | FastTrunk = Trunk(shape.width, shape.blocks, side).requires_grad_(False)
         self.embed_global = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width))
@@ -104,7 +117,9 @@ class Pwtf(Model):
         self.train()
 
     def outputs(self, batch: Batch, trunk: nn.Module | None = None) -> Outputs:
-        frequency = self.frequency(self._spectrum(batch))
+        # In scoring, TF32's rounding would shift the parts' windows.
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=self.training):
+            frequency = self.frequency(self._spectrum(batch))
         features = (trunk or self.trunk)(batch["frames"], frequency.blends)
         steps = features.mean(dim=(3, 4)).mT + self.embed_global(frequency.global_vector)[:, None]  # B T D
         temporal = self.tte(steps)
@@ -183,7 +198,6 @@ class Pwtf(Model):
         outputs, side = self.outputs(batch), self.config.ftcn.side
         if outputs.frequency.centres is None:
             return {"logit": outputs.logit}
-        corners, size = part_corners(outputs.frequency.centres, side)
-        left_top = corners.flip(2)
-        boxes = torch.cat([left_top, left_top + size], dim=2) * CROP_SIZE / side
+        left_top = self.frequency.cutter.corners(outputs.frequency.centres, side).flip(2)
+        boxes = torch.cat([left_top, left_top + self.config.part_size], dim=2) * CROP_SIZE / side
         return {"logit": outputs.logit, "part_boxes": boxes}

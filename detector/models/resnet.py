@@ -23,12 +23,20 @@ _LAYOUTS: dict[int, tuple[Any, tuple[int, ...]]] = {
 _IMAGENET = {(18, 64): "timm/resnet18.a1_in1k", (50, 64): "timm/resnet50.a1_in1k"}
 
 
-def spectrum_resnet(depth: Depth, width: int) -> ResNet:
+def spectrum_resnet(depth: Depth, width: int, *, zero_init_last: bool = True) -> ResNet:
     """Without a classifier: it returns the spatial mean of its last stage. The usual `width` is 64."""
     block, layers = _LAYOUTS[depth]
     channels = (width, 2 * width, 4 * width, 8 * width)
     # timm lets only its deep stem be narrower than 64. The stem itself is replaced.
-    resnet = ResNet(block, layers, num_classes=0, channels=channels, stem_type="deep", stem_width=width // 2)
+    resnet = ResNet(
+        block,
+        layers,
+        num_classes=0,
+        channels=channels,
+        stem_type="deep",
+        stem_width=width // 2,
+        zero_init_last=zero_init_last,
+    )
     resnet.add_module("conv1", nn.Conv2d(SPECTRUM_BINS, width, 7, stride=2, padding=3, bias=False))
     return resnet
 

@@ -1,5 +1,6 @@
 """A model's preset, changed by the user's `--config` file and `--epochs`."""
 
+import json
 import os
 import tomllib
 from collections.abc import Mapping
@@ -51,7 +52,8 @@ def configure(
                 f"--init takes the place of the {init.model} stage: leave [{init.model}] out of --config."
             )
     try:
-        return type(preset).model_validate(_merged(values, given))
+        # Strict, so that `parts = true` is no 1; by way of JSON, where a list counts as a tuple.
+        return type(preset).model_validate_json(json.dumps(_merged(values, given), default=str), strict=True)
     except ValidationError as error:
         raise DfpipeError(_explain(error, model, values)) from error
 

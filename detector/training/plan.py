@@ -76,7 +76,7 @@ def default_folder(plan: Plan, *, resume: bool, overwrite: bool) -> Path:
         earlier = sorted(Path("runs").glob(f"{name}*/{PLAN_FILE}"), key=lambda file: -file.stat().st_mtime)
         if same := [file.parent for file in earlier if not plan.difference(file.parent)]:
             return same[0]
-    return next(folder for folder in series if overwrite or not folder.exists() or _is_unused(folder))
+    return next(folder for folder in series if overwrite or not folder.exists())
 
 
 def check_folder(folder: Path, plan: Plan, *, resume: bool, overwrite: bool) -> bool:

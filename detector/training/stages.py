@@ -64,7 +64,8 @@ def train(
     start = None if init is None else open_run(init)
     if seed < 0:
         raise DfpipeError(f"--seed is {seed}: give 0 or more.")
-    with join_team(device) as team, ExitStack() as stack:
+    team = join_team(device)
+    with ExitStack() as stack:
         if model is None:
             model, hardware = ("pwtf", "a GPU") if team.device.type == "cuda" else ("spectral", "a CPU")
             team.say(f"Training the {model} model, the default on {hardware}; --model chooses another.")

@@ -1,10 +1,11 @@
 """The processes that train one run: this one alone, or those that `torchrun` started."""
 
+import atexit
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import compress
 from typing import Any, TypeVar
 
 import torch
@@ -65,28 +66,36 @@ class Team:
             raise outcome
         return outcome
 
-    def share_buffers(self, model: torch.nn.Module) -> None:
-        """Give every process the leader's BatchNorm statistics, which are the ones that are saved."""
+    def share(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Give every process the leader's values."""
         if self.size > 1:
-            for buffer in model.buffers():
-                distributed.broadcast(buffer, 0)
+            for tensor in tensors:
+                distributed.broadcast(tensor, 0)
+
+    def sum_gradients(self, parameters: Sequence[torch.nn.Parameter]) -> None:
+        """A parameter that no process has used, as in a warm-up, stays without a gradient."""
+        if self.size > 1:
+            users = self.total(*(parameter.grad is not None for parameter in parameters))
+            sums = []
+            for parameter in compress(parameters, users):
+                if parameter.grad is None:
+                    parameter.grad = torch.zeros_like(parameter)
+                sums.append(distributed.all_reduce(parameter.grad, async_op=True))
+            for pending in sums:
+                pending.wait()
 
 
-@contextmanager
-def join_team(device: Device) -> Iterator[Team]:
+def join_team(device: Device) -> Team:
     chosen = choose_device(device)
     if not distributed.is_torchelastic_launched() or int(os.environ["WORLD_SIZE"]) == 1:
-        yield Team(chosen)
-        return
+        return Team(chosen)
     if chosen.type == "cuda":
         chosen = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(chosen)
-    ours = not distributed.is_initialized()
-    if ours:
+    if (
+        not distributed.is_initialized()
+    ):  # once a process: a second group would read the first one's addresses
         backend = "cpu:gloo,cuda:nccl" if chosen.type == "cuda" else "gloo"
         distributed.init_process_group(backend, timeout=timedelta(hours=1))
-    try:
-        yield Team(chosen, distributed.get_rank(), distributed.get_world_size())
-    finally:
-        if ours:
-            distributed.destroy_process_group()
+        atexit.register(distributed.destroy_process_group)
+    return Team(chosen, distributed.get_rank(), distributed.get_world_size())

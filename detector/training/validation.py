@@ -32,7 +32,7 @@ def validate(
     model: Model, store: Store, videos: Sequence[Video], team: Team, *, interrupted: Callable[[], bool]
 ) -> Validation | None:
     """Each process scores its share of the videos. None where one of them was interrupted."""
-    team.share_buffers(model)
+    team.share(model.buffers())  # the leader's BatchNorm statistics are the ones that are saved
     scorer = copy.deepcopy(model).for_inference()
 
     def clips() -> Iterator[tuple[int, Clip]]:
