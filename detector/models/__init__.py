@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 MODELS = {
     "pwtf": "detector.models.pwtf:Pwtf",
     "ftcn": "detector.models.ftcn:Ftcn",
+    "lttd": "detector.models.lttd:Lttd",
     "spectral": "detector.models.spectral:Spectral",
 }
 
