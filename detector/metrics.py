@@ -1,6 +1,7 @@
 """From clips' logits to a video's score, and from videos' scores to the papers' figures.
 
 Labels are 1 or True for fake. Every figure needs both classes.
+scikit-learn is imported on use, since `scan` needs none of it and would start half a second later.
 """
 
 from collections.abc import Sequence
@@ -8,7 +9,6 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
-from sklearn.metrics import average_precision_score, roc_auc_score, roc_curve
 
 RESAMPLES = 2000
 
@@ -31,15 +31,21 @@ def video_score(tracks: ArrayLike, probabilities: ArrayLike) -> float:
 
 
 def auc(labels: ArrayLike, scores: ArrayLike) -> float:
+    from sklearn.metrics import roc_auc_score
+
     return float(roc_auc_score(labels, scores))
 
 
 def average_precision(labels: ArrayLike, scores: ArrayLike) -> float:
+    from sklearn.metrics import average_precision_score
+
     return float(average_precision_score(labels, scores))
 
 
 def eer(labels: ArrayLike, scores: ArrayLike) -> float:
     """The false-alarm rate at which the ROC curve, drawn with straight lines, misses as often."""
+    from sklearn.metrics import roc_curve
+
     false_alarms, detections, _ = roc_curve(labels, scores)
     return float(np.interp(1, false_alarms + detections, false_alarms))
 

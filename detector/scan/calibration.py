@@ -30,10 +30,8 @@ def calibrate_run(
     if not os.access(run.path, os.W_OK):
         raise DfpipeError(f"The run {run.path} is read-only: copy it, and calibrate the copy.")
     old = load_calibration(run.path)
-    from detector.inference import load_detector  # torch takes seconds to import, so mistakes come first
-
     videos, left_out = [], Counter[str]()
-    for video in watch(load_detector(run, device=device), paths, open_clips):
+    for video in watch(run, paths, open_clips, device=device):
         fit, reason = fit_to_judge(video)
         if reason:
             left_out[reason] += 1

@@ -28,9 +28,7 @@ def scan_videos(
     require_rate(false_alarms)
     calibration = load_calibration(run.path)
     out = out and make_folder(out)
-    from detector.inference import load_detector  # torch takes seconds to import, so mistakes come first
-
-    for video in watch(load_detector(run, device=device), paths, open_clips, pictures=out is not None):
+    for video in watch(run, paths, open_clips, device=device, pictures=out is not None):
         result = judge(video, calibration, false_alarms=false_alarms, max_clips=max_clips)
         if out:
             page = out / page_name(video.path)

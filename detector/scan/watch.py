@@ -1,6 +1,7 @@
 """Running the model over videos' clips as they come, keeping only numbers and a few pictures."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,13 +11,13 @@ import cv2
 import numpy as np
 
 from detector.metrics import to_probabilities
-from detector.runs import Fingerprint, file_sha256
+from detector.runs import Fingerprint, Run, file_sha256
 from detector.scan.evidence import Gallery
 from detector.threshold import ScoredClip
 from pipeline.errors import DfpipeError
 from pipeline.progress import progress
 from pipeline.records import Clip, Outcome
-from pipeline.settings import CROP_SIZE
+from pipeline.settings import CROP_SIZE, Device
 
 if TYPE_CHECKING:
     from detector.inference import Detector
@@ -57,35 +58,42 @@ class Watched:
 
 
 def watch(
-    detector: "Detector",
+    run: Run,
     paths: Sequence[Path],
     open_clips: Callable[[Path], Clips],
     *,
+    device: Device,
     pictures: bool = False,
 ) -> Iterator[Watched]:
     sizes = [_size(path) for path in paths]  # the best guess at a video's work that needs no opening
     total = sum(sizes)
-    with progress("Scanning", 100, "%") as meter:
+    with ThreadPoolExecutor(1) as loader, progress("Scanning", 100, "%") as meter:
+        detector = loader.submit(_load, run, device)  # it takes seconds, in which decoding can start
         for number, (path, size) in enumerate(zip(paths, sizes, strict=True), 1):
             video, done = Watched(path), 0.0
             for share in _watch(detector, video, open_clips, pictures):
                 meter.advance(max(share - done, 0) * 100 * size / total, f"video {number} of {len(paths)}")
                 done = max(done, share)
+            detector.result()  # a run that does not load is an error, even where no video has a clip
             yield video
 
 
+def _load(run: Run, device: Device) -> "Detector":
+    from detector.inference import load_detector
+
+    return load_detector(run, device=device)
+
+
 def _watch(
-    detector: "Detector", video: Watched, open_clips: Callable[[Path], Clips], pictures: bool
+    detector: "Future[Detector]", video: Watched, open_clips: Callable[[Path], Clips], pictures: bool
 ) -> Iterator[float]:
     """Fills `video`, and yields the share of it that is done."""
     if video.path.exists():
         stream = open_clips(video.path)
         for clip in stream:
-            [prediction] = detector.predictions([clip])
+            [prediction] = detector.result().predictions([clip])
             if np.isnan(probability := float(to_probabilities(prediction["logit"]))):
-                raise DfpipeError(
-                    f"The run {detector.run.path} gives scores that are no numbers: train it again."
-                )
+                raise DfpipeError("The run gives scores that are not numbers: train it again.")
             video.clips.append(_summary(clip, probability))
             video.first_motion = video.first_motion or clip.motion
             if pictures:
