@@ -72,6 +72,8 @@ def extract(
     estimate = space.estimate(store, listing.root, jobs)
     result = Extraction(store, listing.name, len(entries) * len(variants), len(jobs), estimate, [])
     if dry_run:
+        if masks:
+            say("Fakes that lack masks would then be compared with their originals: about 10 kB a clip.")
         return result
     estimate.require_room(store)
 
