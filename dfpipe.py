@@ -21,6 +21,7 @@ from pipeline.spectrum import spectrum
 from pipeline.store.reader import Store, open_store
 
 if TYPE_CHECKING:
+    from detector.dataset import ClipDataset
     from detector.inference import Detector
     from detector.report.build import Report
     from detector.report.selection import Selection
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Clip",
+    "ClipDataset",
     "DamagedStoreError",
     "DfpipeError",
     "Store",
@@ -53,6 +55,14 @@ __all__ = [
 
 PathLike = str | Path
 DEFAULT_STORE = "store.zarr"
+
+
+def __getattr__(name: str) -> object:
+    if name == "ClipDataset":  # it brings torch
+        from detector.dataset import ClipDataset
+
+        return ClipDataset
+    raise AttributeError(f"module 'dfpipe' has no attribute {name!r}")
 
 
 def extract(

@@ -166,8 +166,8 @@ def main(videos, repeats, recipe, faces, workers):
                 clips = stored.clips(row.num_clips) if row.num_clips else []
         line = (
             f"{video.name}: floor {1000 * floor / frames:.2f} ms a frame, "
-            f"extraction {1000 * ours / frames:.2f} ({ours / floor:.2f} x, {1000 * (ours - floor) / frames:.2f} beyond), "
-            f"{size / max(len(clips), 1) / 1e6:.1f} MB a clip"
+            f"extraction {1000 * ours / frames:.2f} ({ours / floor:.2f} x, "
+            f"{1000 * (ours - floor) / frames:.2f} beyond), {size / max(len(clips), 1) / 1e6:.1f} MB a clip"
         )
         if recipe:
             line += f", {cpu_seconds(usual_recipe, video)[0] / ours:.1f} times as fast as the recipe"

@@ -101,7 +101,7 @@ def _parts(videos: list[Video]) -> list[dict[str, Any]]:
 
 
 def _show_statuses(videos: list[Video]) -> None:
-    _line(f"{len(videos)} videos, {sum(video.num_clips for video in videos)} clips")
+    _line(f"videos: {len(videos)}, clips: {sum(video.num_clips for video in videos)}")
     for (status, reason), count in Counter((video.status, video.reason) for video in videos).most_common():
         line = f"{count:>7} {status}"
         if reason:

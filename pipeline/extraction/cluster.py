@@ -5,6 +5,7 @@ video, no worker dies of it, and the workers started here can be threads that co
 """
 
 import logging
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -75,15 +76,16 @@ def _connect(address: str) -> Client:
 
 
 def _run(client: Client, work: Work, function: str, jobs: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
-    waiting = iter(jobs)
+    waiting = enumerate(jobs)
+    name = f"dfpipe-{uuid.uuid4().hex}"  # one for all, since the scheduler keeps a record for each name
     running: dict[Future, Any] = {}
     finished = as_completed(loop=client.loop)
     while True:
         try:
             # Asked anew each time, since workers come and go.
             room = _JOBS_A_THREAD * max(sum(client.nthreads().values()), 1) - len(running)
-            for job in islice(waiting, max(room, 0)):
-                future = client.submit(_run_job, function, work, job, pure=False)
+            for number, job in islice(waiting, max(room, 0)):
+                future = client.submit(_run_job, function, work, job, key=(name, number))
                 running[future] = job
                 finished.add(future)
             if not running:

@@ -36,7 +36,7 @@ def load_face_detector(faces: Faces, model: Path | None = None) -> Detector:
 class Scrfd:
     """insightface's SCRFD-500M. Its own package would bring an OpenCV that needs libGL."""
 
-    smallest_face = 12.0
+    smallest_face = 11.0
     window = 96
     _STRIDES = (8, 16, 32)
     _ANCHORS = 2
@@ -52,7 +52,7 @@ class Scrfd:
         self._input = self._session.get_inputs()[0].name
 
     def candidates(self, image: np.ndarray) -> np.ndarray:
-        return self.detect(image, min_score=0.25)
+        return self.detect(image, min_score=0.15)
 
     def confirm(self, image: np.ndarray) -> np.ndarray:
         return self.detect(image, min_score=0.5)

@@ -23,6 +23,11 @@ def search(detector: Detector, frame: Frame, *, zoom: float = 1) -> np.ndarray:
     return np.vstack([_candidates(detector, frame, side / longest) for side in sides])
 
 
+def glance(detector: Detector, frame: Frame) -> np.ndarray:
+    """Candidates in the whole frame, at a cost that does not grow with it. Small faces may be missed."""
+    return _candidates(detector, frame, _SMALLEST_SEARCH / max(frame.geometry.width, frame.geometry.height))
+
+
 def _candidates(detector: Detector, frame: Frame, scale: float) -> np.ndarray:
     width, height = (
         32 * math.ceil(side * scale / 32) for side in (frame.geometry.width, frame.geometry.height)

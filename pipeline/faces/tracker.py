@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from pipeline import heartbeat
 from pipeline.errors import VideoError
 from pipeline.faces.detectors import NO_FACES, Detector, distinct, overlaps
-from pipeline.faces.looks import look, search
+from pipeline.faces.looks import glance, look, search
 from pipeline.faces.track import BRIDGE_FRAMES, Track
 from pipeline.settings import CLIP_FRAMES
 from pipeline.video.frame import Frame
@@ -23,7 +23,7 @@ _EMPTY_ZOOM = 1.6  # with no face to crop, there is time for a closer search
 class Tracker:
     def __init__(self, detector: Detector, numbers: Iterator[int]) -> None:
         self._detector, self._numbers = detector, numbers
-        self._next_search: int | None = None
+        self._next_search = 0
         self.frames: dict[int, Frame] = {}
         self.tracks: list[Track] = []
 
@@ -35,10 +35,12 @@ class Tracker:
             del self.frames[first]
         while (due := min((track.due for track in self.tracks), default=index + 1)) <= index:
             self._follow(self.frames[due])
-        # A face that stays for a clip meets a search, which then traces it back.
-        if self._next_search is None or index >= self._next_search:
+        if frame.starts_shot:
+            self._next_search = index + CLIP_FRAMES - 1
+            self._adopt(frame, glance(self._detector, frame))
+        elif index >= self._next_search:  # a face that stays for a clip meets one, which traces it back
+            self._next_search = index + CLIP_FRAMES
             self._search(frame)
-            self._next_search = index + CLIP_FRAMES - (self._next_search is None)
         elif any(track.missed_since == index - BRIDGE_FRAMES for track in self.tracks):
             self._adopt(frame, search(self._detector, frame))  # the last chance to save its clip
 

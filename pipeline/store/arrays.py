@@ -7,7 +7,7 @@ zeros for a missing chunk, needs a whole shard in memory, and runs these filters
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import google_crc32c
 import numpy as np
@@ -65,12 +65,12 @@ class ClipArray:
         try:
             with shard.open("rb") as file:
                 file.seek(max(file.seek(0, os.SEEK_END) - _INDEX_BYTES, 0))
-                index = np.frombuffer(_checked(file.read(), shard), "<u8").reshape(SHARD_CLIPS, 2)
+                index = np.frombuffer(_read_checked(file, _INDEX_BYTES, shard), "<u8").reshape(SHARD_CLIPS, 2)
                 offset, size = index[clip % SHARD_CLIPS].tolist()
                 if offset == _ABSENT:
                     raise DamagedStoreError(f"{shard} lacks clip {clip}")
                 file.seek(offset)
-                return _checked(file.read(size), shard)
+                return _read_checked(file, size, shard)
         except FileNotFoundError:
             if folder.is_dir():
                 raise DamagedStoreError(f"{shard} is missing") from None
@@ -180,8 +180,8 @@ def _checksum(data: bytes) -> bytes:
     return int(google_crc32c.value(data)).to_bytes(4, "little")
 
 
-def _checked(data: bytes, shard: Path) -> bytes:
-    body = data[:-4]
-    if not body or _checksum(body) != data[-4:]:
+def _read_checked(file: BinaryIO, size: int, shard: Path) -> bytes:
+    body = file.read(size - 4)
+    if _checksum(body) != file.read(4):
         raise DamagedStoreError(f"{shard} fails its checksum")
     return body

@@ -1,0 +1,117 @@
+"""A store's costs: reading clips, and listing, re-running and scheduling very many videos.
+
+python benchmarks/store.py read STORE      # beside the bare codecs
+python benchmarks/store.py list            # a second `extract`, and `info`, on 100,000 videos
+python benchmarks/store.py schedule        # a real scheduler's memory over 100,000 jobs
+"""
+
+import hashlib
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import click
+import numcodecs
+import numpy as np
+import psutil
+
+import dfpipe
+from pipeline.catalogue import list_dataset
+from pipeline.extraction.runners import open_runner
+from pipeline.extraction.work import Work
+from pipeline.settings import Settings
+from pipeline.store import index, listings, pixels, root
+from pipeline.store.arrays import FRAMES, SPECTRUM
+from pipeline.store.staging import open_staging
+
+BIN = Path(sys.executable).parent
+videos_option = click.option("--videos", default=100_000)
+
+
+@click.group(help=__doc__)
+def main():
+    pass
+
+
+@main.command()
+@click.argument("path")
+def read(path):
+    store = dfpipe.open_store(path)
+    videos = [video for video in store.videos() if video.num_clips]
+    zstd, delta, seconds = numcodecs.Zstd(), numcodecs.Delta("u1"), []
+    for video in videos[:: max(len(videos) // 50, 1)]:
+        chunks = [array.read_chunk(store.path / video.folder, 0) for array in (FRAMES, SPECTRUM)]
+        start = time.process_time()
+        crops, _ = map(zstd.decode, chunks)
+        unpacked = time.process_time()
+        delta.decode(delta.decode(crops))
+        bare = time.process_time()
+        clip = store.clips(video)[0]
+        _ = clip.frames, clip.spectrum
+        seconds.append([unpacked - start, bare - start, time.process_time() - bare])
+    unpacked, bare, ours = 1000 * np.median(seconds, axis=0)
+    print(
+        f"a clip and its spectrum: {ours:.1f} ms; the bare codecs, from memory and with no transposing: "
+        f"{bare:.1f} ms ({ours / bare:.2f} x), of which zstd {unpacked:.1f} ms"
+    )
+    size = sum(file.stat().st_size for file in store.path.rglob("c.*"))
+    print(f"{size / sum({v.folder: v.num_clips for v in videos}.values()) / 1e6:.2f} MB a clip")
+
+
+@main.command("list")
+@videos_option
+def list_(videos):
+    """The files and their folders in the store are empty: neither command opens one."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, store, rows = Path(scratch, "many"), Path(scratch, "store.zarr"), {}
+        with open_staging(store) as stage:
+            root.create(stage, Settings())
+            for number in range(videos):
+                path = f"{'fake' if number % 2 else 'real'}/{number // 1000}/{number}.mp4"
+                (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                (folder / path).touch()
+                sha256 = hashlib.sha256(path.encode()).hexdigest()
+                (store / pixels.folder_name(pixels.pixel_key(sha256, None), 0)).mkdir(parents=True)
+                rows["many", path, ""] = index.Row(
+                    0, 8, 0, "ok", "", 0, (folder / path).stat().st_mtime_ns, sha256
+                )
+            listings.write(stage, list_dataset(folder))
+            index.append(stage, rows)
+        for command in (["extract", "--dataset", folder, "--out", store], ["info", "--store", store]):
+            start = time.perf_counter()
+            output = subprocess.run(
+                [BIN / "dfpipe", *command], check=True, capture_output=True, text=True
+            ).stdout
+            assert f"{videos} ok" in output
+            print(f"{command[0]} on {videos:,} videos: {time.perf_counter() - start:.1f} s")
+
+
+@main.command()
+@videos_option
+def schedule(videos):
+    """The jobs do nothing, but go the way that every video does."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    local = ["--dashboard-address=127.0.0.1:0", "--no-dashboard"]
+    commands = [
+        ["scheduler", f"--host={address}"],
+        ["worker", address, "--host=127.0.0.1", "--nthreads=8", "--no-nanny"],
+    ]
+    cluster = [psutil.Popen([BIN / "dask", *it, *local], stderr=subprocess.DEVNULL) for it in commands]
+    try:
+        with tempfile.TemporaryDirectory() as scratch, open_staging(Path(scratch)) as stage:
+            work = Work(Path(scratch), stage, Settings(), "cpu", None)
+            with open_runner(work, ".", workers=None, scheduler=address, num_jobs=videos) as run:
+                for done, _ in enumerate(run("itertools:repeat", [1] * videos), 1):
+                    if done == 1 or done % (videos // 5) == 0:
+                        print(f"after {done:,} jobs: {cluster[0].memory_info().rss / 1e6:.0f} MB", flush=True)
+    finally:
+        for process in cluster:
+            process.kill()
+
+
+if __name__ == "__main__":
+    main()

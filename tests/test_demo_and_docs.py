@@ -1,0 +1,105 @@
+"""The demo, run from a built wheel, and the docs' examples, run on what it leaves."""
+
+import csv
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+from click.testing import CliRunner
+
+import dfpipe
+from cli import main
+from detector.runs import open_run
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=ROOT, check=True
+    )
+    zipfile.ZipFile(next(folder.glob("*.whl"))).extractall(folder / "installed")
+    script = (
+        "import cli, pipeline.catalogue as c; assert 'installed' in c.__file__;"
+        "assert 'ff++' in c.known_datasets(); cli.main(['demo'])"
+    )
+    environment = os.environ | {"PYTHONPATH": str(folder / "installed"), "HF_HUB_OFFLINE": "1"}
+    result = subprocess.run(
+        [sys.executable, "-c", script], cwd=folder, env=environment, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    return folder / "dfpipe-demo", result
+
+
+def test_the_demo_tells_unseen_synthetic_videos_apart(demo):
+    folder, result = demo
+    assert result.stdout.rstrip().endswith("report.html") and "synthetic" in result.stderr
+    metrics = json.loads((folder / "report/metrics.json").read_text())["synthetic"]
+    assert metrics["auc"] > 0.9 and metrics["videos"] == metrics["listed"] >= 10
+    with (folder / "report/scores.csv").open(encoding="utf-8-sig") as file:
+        tested = {row["group"] for row in csv.DictReader(file)}
+    assert tested.isdisjoint(video.group for video in open_run(folder / "run").videos)
+
+
+def test_the_clip_dataset_keeps_the_splits_apart(demo):
+    store = dfpipe.open_store(demo[0] / "store.zarr")
+    parts = [
+        dfpipe.ClipDataset(store, dataset="synthetic", split=split) for split in ("train", "val", "test")
+    ]
+    assert sorted(video.id for part in parts for video in part.videos) == [
+        video.id for video in store.videos()
+    ]
+    video, item = parts[2].videos[0], parts[2][0]
+    assert (item["video"], item["label"]) == (video.id, video.label == "fake")
+    assert torch.equal(item["frames"], torch.from_numpy(store.clips(video)[0].frames))
+    with pytest.raises(dfpipe.DfpipeError, match="choose from synthetic"):
+        dfpipe.ClipDataset(store, dataset="other", split="test")
+
+
+def test_the_examples_run(demo, tmp_path, monkeypatch):
+    """Those of the pages on commands and the store. Other pages' need real downloads, and are only parsed."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(demo[0] / "store.zarr", "store.zarr", copy_function=os.link)
+    shutil.copytree(demo[0] / "run", "runs/mine")
+    shutil.copytree(demo[0] / "videos", "mine")
+    pages = [ROOT / "docs/commands.md", ROOT / "docs/store.md"]
+    for line in (line for page in pages for block in blocks(page, "sh") for line in block.splitlines()):
+        result = CliRunner().invoke(main, shlex.split(line)[1:], catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+    examples = [block for page in pages for block in blocks(page, "python")]
+    assert len(examples) == 3
+    subprocess.run([sys.executable, "-c", "\n".join(examples)], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_names_and_links_in_the_docs_exist(page):
+    text = page.read_text().replace("\\\n", " ")
+    for line in re.findall(
+        r"^dfpipe (.*)$", "\n".join(re.findall(r"```.*?```", text, re.DOTALL)), re.MULTILINE
+    ):
+        name, *arguments = shlex.split(line, comments=True)
+        main.commands[name].make_context(name, arguments)
+    assert set(re.findall(r"\bdfpipe\.(\w+)", text)) <= {*dfpipe.__all__, "py", "git"}
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)$", target.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
+            ]
