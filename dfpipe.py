@@ -397,6 +397,7 @@ def _clip_streams(run: Run, max_clips: int) -> Iterator[Callable[[Path], Isolate
 
     face_model = find_model() if run.settings.faces == "insightface" else None
     with Children() as children:
+        children.prepare("pipeline.clips")
         yield partial(
             IsolatedClips,
             children,

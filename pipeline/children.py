@@ -17,7 +17,7 @@ from pipeline.errors import DfpipeError, Setback
 DEFAULT_STALL_SECONDS = 60
 _IMPORT_SECONDS = 600  # a cluster's file system can be that slow when every node starts at once
 # Not multiprocessing: Dask's workers may not use it, and it would run the user's script again.
-_BOOT = "import sys; sys.path[:] = sys.argv[1:]; from pipeline.children import serve; serve()"
+_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from pipeline.children import serve; serve(sys.argv[1])"
 _ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"], "1"
 )
@@ -38,6 +38,13 @@ class Children:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def prepare(self, module: str) -> None:
+        """Starts a child on its imports, while the caller does its own."""
+        child = _Child(module)
+        with self._lock:
+            self._idle.append(child)
+            self._all.add(child)
 
     def stream(self, generator: str, *arguments: object) -> Iterator[Any]:
         """What `module:function` yields. A DfpipeError passes through; any other failure is a Setback."""
@@ -66,10 +73,10 @@ class Children:
 
 
 class _Child:
-    def __init__(self) -> None:
+    def __init__(self, module: str = __name__) -> None:
         # In a session of its own, Ctrl-C reaches only the parent. It ends when the parent's pipe does.
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _BOOT, *sys.path],
+            [sys.executable, "-c", _BOOT, module, *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | _ONE_THREAD,
@@ -120,7 +127,7 @@ class _Child:
                     return None
 
 
-def serve() -> None:
+def serve(module: str) -> None:
     """The child's whole life."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a library that prints must not reach the pipe
@@ -141,6 +148,7 @@ def serve() -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     heartbeat.listen(lambda: reply("alive"))
+    pkgutil.resolve_name(module)
     while True:
         name, arguments = requests.get()
         generator = pkgutil.resolve_name(name)
