@@ -163,15 +163,15 @@ def test_file_names_stay_text(full, capsys):
 
 
 def test_an_interrupted_report_goes_on_and_a_second_needs_no_model(run, store, full, monkeypatch):
-    calls, clip_logits = [], Detector.clip_logits
+    calls, predictions = [], Detector.predictions
 
     def interrupted_once(self, clips):
         calls.append(1)
         if len(calls) == 6:
             raise KeyboardInterrupt
-        return clip_logits(self, clips)
+        return predictions(self, clips)
 
-    monkeypatch.setattr(Detector, "clip_logits", interrupted_once)
+    monkeypatch.setattr(Detector, "predictions", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         report([run], store, "celebdf")
     report([run], store, "celebdf")

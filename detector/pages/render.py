@@ -8,6 +8,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from detector.branches import describe_branches
 from detector.pages import formats
 from detector.runs import replacing
 from pipeline.console import printable
@@ -52,6 +53,7 @@ def _environment() -> Environment:
     )
     for name in ("figure", "span", "percent", "score", "clock", "count"):
         environment.filters[name] = getattr(formats, name)
+    environment.filters["branches"] = describe_branches
     environment.globals.update(
         version=version("dfpipe"), series_color=series_color, real_color=REAL_COLOR, fake_color=FAKE_COLOR
     )

@@ -131,6 +131,7 @@ class Evaluation:
             "auc_bounds": bounds,
             "threshold": threshold,
             "threshold_false_alarms": subject.false_alarms,
+            "branches": sample.branches(),
             "methods": {
                 method: sample.of_method(method).figures(threshold)
                 | {"in_training": method in trained if trained else None}

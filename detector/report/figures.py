@@ -50,6 +50,19 @@ class Sample:
         """That method's fakes, against all the reals."""
         return Sample([v for v in self.videos if v.label == "real" or v.method == method], self.scored)
 
+    def branches(self) -> dict[str, dict[str, float | None]]:
+        """Each branch's mean share of the videos' scores, and the AUC of its part of them alone."""
+        videos = [self.scored[video.id].branches for video in self.videos]
+        return {
+            name: {
+                "share": float(np.mean([it[name].share for it in videos])),
+                "auc": metrics.auc(self.is_fake, [it[name].logit for it in videos])
+                if self.num_groups
+                else None,
+            }
+            for name in (videos[0] if videos else ())
+        }
+
     def figures(self, threshold: float | None) -> dict[str, Any]:
         fakes, reals = int(self.is_fake.sum()), int((~self.is_fake).sum())
         figures: dict[str, Any] = dict.fromkeys(["auc", "auc_ci", "eer", "ap", "auc_mean_of_clips", "reason"])

@@ -11,6 +11,7 @@ from pipeline.console import printable
 
 _ENTRY = ["path", "label", "method", "group", "compression"]
 _SCORES = ["score", "mean_of_clips", "num_faces", "num_clips"]
+_BRANCH = ["logit", "share"]
 _FIGURES = ["reals", "fakes", "auc", "eer", "ap", "accuracy", "detection_rate", "false_alarm_rate"]
 
 
@@ -19,8 +20,12 @@ def write_files(out: Path, evaluations: Sequence[Evaluation]) -> None:
     with replacing(out / "metrics.json") as file:
         file.write_text(json.dumps({it.selection.key: it.metrics for it in evaluations}, indent=2) + "\n")
     scored = ["split", "run", "dataset", *_ENTRY, *_SCORES]
-    _write_csv(out / "scores.csv", scored, _score_rows(evaluations, clean=True))
-    _write_csv(out / "robustness.csv", [*scored, "condition"], _score_rows(evaluations, clean=False))
+    branches = _branch_names(evaluations)
+    scored += [f"{name}_{field}" for name in branches for field in _BRANCH]
+    _write_csv(out / "scores.csv", scored, _score_rows(evaluations, branches, clean=True))
+    _write_csv(
+        out / "robustness.csv", [*scored, "condition"], _score_rows(evaluations, branches, clean=False)
+    )
     unscored = (
         [it.selection.key, *_fields(video.entry, _ENTRY), video.reason, video.seen_as]
         for it in evaluations
@@ -31,14 +36,25 @@ def write_files(out: Path, evaluations: Sequence[Evaluation]) -> None:
     _write_csv(out / "metrics.csv", header, _figure_rows(evaluations))
 
 
-def _score_rows(evaluations: Sequence[Evaluation], *, clean: bool) -> Iterator[list[object]]:
+def _branch_names(evaluations: Sequence[Evaluation]) -> list[str]:
+    clean = (scores[None] for it in evaluations for scores in it.scores.values())
+    return list(dict.fromkeys(name for run in clean for video in run.values() for name in video.branches))
+
+
+def _score_rows(
+    evaluations: Sequence[Evaluation], branches: list[str], *, clean: bool
+) -> Iterator[list[object]]:
     for it in evaluations:
         conditions = [(None, it.videos)] if clean else it.conditions.items()
         for condition, videos in conditions:
             for run, scores in it.scores.items():
                 for video in videos:
                     row = [it.selection.key, run, video.dataset, *_fields(video, _ENTRY)]
-                    yield row + _fields(scores[condition][video.id], _SCORES) + [condition] * (not clean)
+                    scored = scores[condition][video.id]
+                    row += _fields(scored, _SCORES)
+                    for branch in map(scored.branches.get, branches):
+                        row += _fields(branch, _BRANCH) if branch else [None] * len(_BRANCH)
+                    yield row + [condition] * (not clean)
 
 
 def _figure_rows(evaluations: Sequence[Evaluation]) -> Iterator[list[object]]:

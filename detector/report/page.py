@@ -89,5 +89,6 @@ def _misses(evaluation: Evaluation, subject: Subject, store: Store) -> Iterator[
     fakes, reals = order[(wrong & fake)[order]], order[(wrong & ~fake)[order]][::-1]
     for index in [*fakes[:NUM_MISSES], *reals[:NUM_MISSES]]:
         video = sample.videos[index]
-        clip = store.clips(video)[sample.scored[video.id].telling_clip]
-        yield {"video": video, "score": scores[index], "crop": picture(clip.frames[CLIP_FRAMES // 2])}
+        scored = sample.scored[video.id]
+        crop = picture(store.clips(video)[scored.telling_clip].frames[CLIP_FRAMES // 2])
+        yield {"video": video, "score": scores[index], "branches": scored.branches, "crop": crop}

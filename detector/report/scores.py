@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from detector.branches import Branch, branch_logits, branch_shares
 from detector.metrics import face_scores, to_probabilities
 from detector.runs import Run
 from pipeline.console import say
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from detector.inference import Detector
 
 FILE_NAME = "scores.sqlite"
+_ROW_VERSION = 2  # rows of another form are passed over, and their videos scored again
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,7 @@ class Scores:
     num_faces: int
     num_clips: int
     telling_clip: int  # the highest clip of the highest face, as an index into the store's clips
+    branches: dict[str, Branch]  # of the highest face; empty unless the model has branches
 
 
 class Scorer:
@@ -45,7 +48,12 @@ class Scorer:
         self, videos: Sequence[Video], *, title: str, max_clips: int | None, shuffled: bool = False
     ) -> dict[str, Scores]:
         """By video id, for videos that have clips."""
-        common = [self._run.weights_sha256, str(self._store.path.resolve()), str(self._store.settings)]
+        common = [
+            _ROW_VERSION,
+            self._run.weights_sha256,
+            str(self._store.path.resolve()),
+            str(self._store.settings),
+        ]
         keys = {
             video.id: json.dumps([*common, video.folder, video.num_clips, max_clips or 0, shuffled])
             for video in videos
@@ -72,13 +80,14 @@ class Scorer:
 
     def _logits(
         self, detector: "Detector", video: Video, max_clips: int | None, shuffled: bool
-    ) -> tuple[list[int], list[float]]:
+    ) -> tuple[list[int], list[float], list[dict[str, float]]]:
         clips = first_clips(self._store.clips(video), max_clips)
         fed = (self._shuffle(clip, self._store.settings.residual) for clip in clips) if shuffled else clips
-        logits = detector.clip_logits(fed)
+        predictions = list(detector.predictions(fed))
+        logits = [float(prediction["logit"]) for prediction in predictions]
         if not np.isfinite(logits).all():
             raise DfpipeError(f"The run {self._run.path} gives {video.id} no finite score: train it again.")
-        return [clip.track for clip in clips], logits.tolist()
+        return [clip.track for clip in clips], logits, [branch_logits(it) for it in predictions]
 
     def _shuffle(self, clip: Clip, residual: Residual) -> Clip:
         frames = clip.frames[np.random.default_rng(clip.start_frame).permutation(CLIP_FRAMES)]
@@ -117,9 +126,10 @@ def first_clips(clips: list[Clip], max_clips: int | None) -> list[Clip]:
     return clips
 
 
-def _summarise(tracks: list[int], logits: list[float]) -> Scores:
+def _summarise(tracks: list[int], logits: list[float], branches: list[dict[str, float]]) -> Scores:
     probabilities = to_probabilities(logits)
     faces = face_scores(tracks, probabilities)
     highest = max(faces, key=faces.__getitem__)
     telling = int(np.argmax(np.where(np.equal(tracks, highest), probabilities, -1)))
-    return Scores(faces[highest], float(probabilities.mean()), len(faces), len(tracks), telling)
+    shares = branch_shares([it for it, track in zip(branches, tracks, strict=True) if track == highest])
+    return Scores(faces[highest], float(probabilities.mean()), len(faces), len(tracks), telling, shares)

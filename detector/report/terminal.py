@@ -46,6 +46,8 @@ def _remarks(split: dict[str, Any]) -> Iterable[str]:
     for name, run in split["runs"].items():
         if run["auc_bounds"] and split["unscored"] > split["refused"]:
             yield f"{name}: AUC {span(run['auc_bounds'])} had the unscored videos gone worst and best."
+        for branch, it in run["branches"].items():
+            yield f"{name}: the {branch} branch's share is {it['share']:.0%}, its AUC {figure(it['auc'])}."
         if split["published"]:
             yield f"{name}: AUC {figure(run['auc_mean_of_clips'])} by the papers' rule (mean of all clips)."
     if papers := split["published"]:

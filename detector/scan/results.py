@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from detector.branches import Branch
 from detector.threshold import Stretch
 
 Verdict = Literal["likely_fake", "no_sign", "uncalibrated", "cannot_assess"]
@@ -29,6 +30,7 @@ class FaceResult:
     face_width: float  # pixels
     center: tuple[float, float]  # x and y in the upright frame, in its highest clip
     flagged: list[Stretch]  # where it is above the threshold
+    branches: dict[str, Branch]  # of its score; empty unless the model has branches
     clips: list[ClipResult] = field(repr=False)
 
 
@@ -42,6 +44,7 @@ class ScanResult:
     threshold: float | None = None  # for a video this long and this crowded
     false_alarm_rate: float | None = None  # that holds for such a video, with 95 % confidence
     calibration: str | None = None  # a sentence on where the threshold comes from
+    branches: dict[str, Branch] = field(default_factory=dict)  # of the face that gives the score
     warnings: list[str] = field(default_factory=list)
     duration_seconds: float | None = None
     frame_rate: float | None = None

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 
+from detector.branches import describe_branches
 from detector.pages.formats import clock, count, percent, score
 from detector.scan.results import FaceResult, ScanResult
 from pipeline.console import messages, printable, results
@@ -52,6 +53,8 @@ def _details(result: ScanResult) -> Iterator[str]:
             rate = percent(result.false_alarm_rate)
             line += f", threshold {score(result.threshold)}; at most {rate} false alarms on such videos"
         yield line
+        if result.branches:
+            yield f"share of the score: {describe_branches(result.branches)}"
         faces = sorted(result.faces, key=lambda face: face.peak or 0, reverse=True)
         shown = max(MAX_FACES_SHOWN, sum(face.verdict == "likely_fake" for face in faces))
         yield from map(_face, faces[:shown])

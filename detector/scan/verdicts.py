@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
+from detector.branches import branch_shares
 from detector.metrics import video_score
 from detector.pages.formats import clock, count
 from detector.scan.results import ClipResult, FaceResult, ScanResult, Verdict
@@ -76,6 +77,7 @@ def judge(
         threshold=point.threshold if point else None,
         false_alarm_rate=point.false_alarms if point else None,
         calibration=calibration.describe(false_alarms) if calibration else None,
+        branches=max(results, key=lambda face: face.score).branches if fit else {},
         warnings=[
             *_gaps(video, results, max_clips),
             *(_misfits(fit, calibration, point) if calibration and point else []),
@@ -111,6 +113,7 @@ def _judge_face(face: list[WatchedClip], point: OperatingPoint | None, seconds: 
         face_width=round(face_width(face), 1),
         center=max(face, key=lambda clip: clip.probability).center,
         flagged=_flagged(fit, point.threshold, seconds) if point and fit else [],
+        branches=branch_shares([clip.branches for clip in face]),
         clips=[
             ClipResult(
                 it.start_frame, it.start_seconds, it.end_seconds, it.probability, it.start_frame in judged

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Protocol
 
 import cv2
 import numpy as np
+from pydantic import Field
 
+from detector.branches import branch_logits
 from detector.metrics import to_probabilities
 from detector.runs import Fingerprint, Run, file_sha256
 from detector.scan.evidence import Gallery
@@ -40,6 +42,7 @@ class WatchedClip(ScoredClip):
     start_frame: int
     repeats: int  # frames that nearly repeat the one before
     center: tuple[float, float]
+    branches: dict[str, float] = Field(default_factory=dict)
 
 
 @dataclass
@@ -94,7 +97,7 @@ def _watch(
             [prediction] = detector.result().predictions([clip])
             if np.isnan(probability := float(to_probabilities(prediction["logit"]))):
                 raise DfpipeError("The run gives scores that are not numbers: train it again.")
-            video.clips.append(_summary(clip, probability))
+            video.clips.append(_summary(clip, probability, branch_logits(prediction)))
             video.first_motion = video.first_motion or clip.motion
             if pictures:
                 video.gallery.offer(clip, probability, prediction.get("part_boxes"))
@@ -105,13 +108,14 @@ def _watch(
     yield 1
 
 
-def _summary(clip: Clip, probability: float) -> WatchedClip:
+def _summary(clip: Clip, probability: float, branches: dict[str, float]) -> WatchedClip:
     x, y = cv2.invertAffineTransform(clip.transform) @ [CROP_SIZE / 2, CROP_SIZE / 2, 1]
     return WatchedClip(
         **ScoredClip.of(clip, probability).model_dump(),
         start_frame=clip.start_frame,
         repeats=sum(change < REPEAT_LEVELS for change in clip.motion),
         center=(round(x), round(y)),
+        branches=branches,
     )
 
 
