@@ -48,6 +48,7 @@ class Detector:
         """For each clip its "logit", and the model's extras.
 
         PwTF adds "part_boxes", (parts, 4): the left, top, right and bottom of its proposals in crop pixels.
+        The fused model adds "logit_spectrum" and "logit_frames", which add up to the logit.
         """
         return (predict(self._model, clip.arrays, self.device) for clip in clips)
 

@@ -14,6 +14,7 @@ MODELS = {
     "ftcn": "detector.models.ftcn:Ftcn",
     "lttd": "detector.models.lttd:Lttd",
     "spectral": "detector.models.spectral:Spectral",
+    "fused": "detector.models.fused:Fused",
 }
 
 

@@ -59,6 +59,10 @@ class Config(BaseModel):
             raise ValueError(f"pairs need an even batch_size, not {self.batch_size}")
         return self
 
+    def completed(self) -> Self:
+        """With whatever must be fetched, once, for the model to be built with no network ever after."""
+        return self
+
     def stages(self) -> "dict[str, Config]":
         """The models to train first, by name. Each is handed to `Model.start_from`."""
         return {}
@@ -76,6 +80,11 @@ class Model(nn.Module):
     def __init__(self, config: Any) -> None:
         super().__init__()
         self.config = config
+
+    @classmethod
+    def preset(cls, size: Size, *, gpu: bool) -> Config:
+        """What training starts from."""
+        return cls.presets[size]
 
     def forward(self, batch: Batch) -> Tensor:
         """The logit of P(fake), (B,)."""

@@ -18,7 +18,13 @@ Changes = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
 def configure(
-    model: str, size: Size, changes: Changes, epochs: int | None, init: Run | None = None
+    model: str,
+    size: Size,
+    changes: Changes,
+    epochs: int | None,
+    init: Run | None = None,
+    *,
+    gpu: bool = False,
 ) -> Config:
     """`epochs` goes for each stage too, unless `changes` gives that stage its own.
 
@@ -27,7 +33,7 @@ def configure(
     presets = model_class(model).presets
     if size not in presets:
         raise DfpipeError(f"There is no size {size!r}: choose from {', '.join(presets)}.")
-    preset = presets[size]
+    preset = model_class(model).preset(size, gpu=gpu)
     values, stages = preset.model_dump(), preset.stages().keys()
     if init and init.model not in (usable := [model, *stages]):
         raise DfpipeError(

@@ -69,7 +69,7 @@ def train(
         if model is None:
             model, hardware = ("pwtf", "a GPU") if team.device.type == "cuda" else ("spectral", "a CPU")
             team.say(f"Training the {model} model, the default on {hardware}; --model chooses another.")
-        settings = configure(model, size, config, epochs, start)
+        settings = configure(model, size, config, epochs, start, gpu=team.device.type == "cuda").completed()
         selection = select_videos(
             store,
             datasets=_names(datasets),

@@ -1,0 +1,83 @@
+"""What the fused model's spectrum branch measures: how steeply the face's flicker falls with frequency.
+
+A real face moves smoothly, so its energy falls steeply from slow changes to fast ones. A face that is drawn
+anew for each frame trembles, and the fall is flatter. A ratio of two bands drops out the face's texture,
+contrast and lighting, from which a network trained on few videos learns who is in them.
+
+B clips, T frames, C colour channels, H by W pixels, K bands of temporal frequency.
+"""
+
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate
+
+from pipeline.settings import CROP_SIZE
+
+SCALES = 4  # of detail: 2, 4, 8 and 16 pixels
+_CELL = 2**SCALES  # the side of the squares, in crop pixels, over which energy is summed before its logarithm
+_ROWS, _COLUMNS = slice(48, 192), slice(48, 176)  # the whole cells around the inner face
+_BIN_EDGES = (0, 1, 2, 4, 8, 16)  # octaves of the stored spectrum
+_FILTERS = 5
+_YCBCR = ((0.299, 0.587, 0.114), (-0.169, -0.331, 0.5), (0.5, -0.419, -0.081))
+
+NUM_SLOPES = len(_BIN_EDGES) - 2 + SCALES * (_FILTERS - 1) * 2 * 2
+
+
+def slopes(frames: Tensor, spectrum: Tensor) -> Tensor:
+    """B by NUM_SLOPES log-ratios of neighbouring bands.
+
+    The stored spectrum sees the finest detail, which coding mostly replaces. The frames give the rest.
+    """
+    with torch.autocast(frames.device.type, enabled=False):  # the changes are fractions of a gray level
+        face = _inner_face(frames.device)
+        stored = spectrum[:, :, _ROWS, _COLUMNS]
+        bands = torch.stack([stored[:, low:high].mean(1) for low, high in pairwise(_BIN_EDGES)], 1)
+        maps = [avg_pool2d(avg_pool2d(bands, 4).log1p(), _CELL // 4).diff(dim=1)]
+        for scale, detail in enumerate(_details(frames[:, :, _ROWS, _COLUMNS]), 1):
+            maps.append(_log_energies(detail, _CELL >> scale).diff(dim=1).flatten(1, 2))
+        return (torch.cat(maps, 1) * face).sum((2, 3))
+
+
+def _details(frames: Tensor) -> list[Tensor]:
+    """A Laplacian pyramid in YCbCr, from half size down: uint8 B T H W C to B T C H W for each scale."""
+    images = avg_pool2d(frames.flatten(0, 1).float().movedim(3, 1), 2)
+    images = (images.movedim(1, 3) @ images.new_tensor(_YCBCR).T).movedim(3, 1).contiguous()
+    levels = []
+    for _ in range(SCALES - 1):
+        coarser = avg_pool2d(images, 2)
+        levels.append(images - interpolate(coarser, scale_factor=2.0, mode="bilinear"))
+        images = coarser
+    return [level.unflatten(0, frames.shape[:2]) for level in (*levels, images)]
+
+
+def _log_energies(detail: Tensor, cell: int) -> Tensor:
+    """B T C H W to B K 4 H/cell W/cell: for luma and chroma, over the whole clip and in its usual frame.
+
+    The bands are differences in time, from slow to fast. They are short, so that one blink or turn of the
+    head stays in its own frames, where a transform of the whole clip would spread it over every frequency.
+    """
+    first = detail.diff(dim=1)
+    second = first.diff(dim=1)
+    bands = []
+    for band in (
+        detail[:, 4:] - detail[:, :-4],
+        detail[:, 2:] - detail[:, :-2],
+        first,
+        second,
+        second.diff(dim=1),
+    ):
+        cells = avg_pool2d(band.abs().flatten(0, 1), cell).unflatten(0, band.shape[:2])
+        energy = torch.stack([cells[:, :, 0], cells[:, :, 1:].mean(2)], 2)
+        # The floors are near what rounding to 8 bits leaves, so that a still patch has no slope.
+        bands.append(torch.cat([(energy.mean(1) + 0.02).log(), (energy + 0.05).log().mean(1)], 1))
+    return torch.stack(bands, 1)
+
+
+def _inner_face(device: torch.device) -> Tensor:
+    """Each cell's weight: an ellipse over the eyes, nose and mouth. The outline moves too much to tell."""
+    centres = torch.arange(_CELL / 2, CROP_SIZE, _CELL, device=device)
+    rows, columns = (centres[span.start // _CELL : span.stop // _CELL] for span in (_ROWS, _COLUMNS))
+    inside = torch.hypot((rows[:, None] - 118) / 60, (columns - 112) / 46) < 1
+    return inside / inside.sum()
