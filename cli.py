@@ -96,7 +96,7 @@ def extract(**options: Any) -> None:
     extraction = dfpipe.extract(**options)
     show_extraction(extraction, dry_run=options["dry_run"])
     if not options["dry_run"] and not any(video.num_clips for video in extraction.videos):
-        raise click.ClickException("No video gave a clip: a clip needs one face in view for 32 frames.")
+        raise click.ClickException("No video gave a clip, for the reasons above.")
 
 
 @main.command()
@@ -115,6 +115,8 @@ def info(as_json: bool, **options: Any) -> None:
         result.show()
     if result.damaged:
         raise click.ClickException(f"{len(result.damaged)} damaged: `dfpipe extract` will do them again.")
+    if result.restored:
+        raise click.ClickException("Some files were damaged, and have been restored: check the disk.")
 
 
 @main.command()

@@ -119,14 +119,16 @@ def info(
 ) -> StoreInfo:
     """What a store holds. `verify` reads every byte and marks damaged videos; `sheet` is a PNG to write."""
     from pipeline.sheet import write_sheet
+    from pipeline.store import spares
     from pipeline.store.verify import verify_store
     from pipeline.summary import StoreInfo
 
+    restored = spares.repair(open_store(store).path) if verify else []
     damaged = verify_store(open_store(store)) if verify else []
     opened = open_store(store)
     if sheet:
         write_sheet(opened, Path(sheet))
-    return StoreInfo(opened.path, opened.settings, opened.videos(), damaged)
+    return StoreInfo(opened.path, opened.settings, opened.videos(), damaged, restored)
 
 
 def train(

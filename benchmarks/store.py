@@ -1,7 +1,6 @@
-"""A store's costs: reading clips, and listing, re-running and scheduling very many videos.
+"""A store's costs: reading clips, and scheduling very many videos.
 
 python benchmarks/store.py read STORE      # beside the bare codecs
-python benchmarks/store.py list            # a second `extract`, and `info`, on 100,000 videos
 python benchmarks/store.py schedule        # a real scheduler's memory over 100,000 jobs
 """
 
@@ -28,7 +27,29 @@ from pipeline.store.arrays import FRAMES, SPECTRUM
 from pipeline.store.staging import open_staging
 
 BIN = Path(sys.executable).parent
-videos_option = click.option("--videos", default=100_000)
+
+
+def fill_store(folder, count, *, like):
+    """A CSV of empty files, and a store in which each has the clips of the video folder `like`."""
+    store, rows, lines = folder / "store.zarr", {}, ["path,label,split"]
+    with open_staging(store) as stage:
+        root.create(stage, Settings())
+        for number in range(count):
+            path = f"{number // 1000}/{number}.mp4"
+            lines.append(
+                f"{path},{'fake' if number % 2 else 'real'},{'test' if number % 200 < 2 else 'train'}"
+            )
+            sha256 = hashlib.sha256(path.encode()).hexdigest()
+            file, link = folder / path, store / pixels.folder_name(pixels.pixel_key(sha256, None), 0)
+            for parent in (file.parent, link.parent):
+                parent.mkdir(parents=True, exist_ok=True)
+            file.touch()
+            link.symlink_to(like)
+            rows["many", path, ""] = index.Row(0, 1, 0, "ok", "", 0, file.stat().st_mtime_ns, sha256)
+        (folder / "many.csv").write_text("\n".join(lines))
+        listings.write(stage, list_dataset(folder / "many.csv"))
+        index.append(stage, rows)
+    return folder / "many.csv", store
 
 
 @click.group(help=__doc__)
@@ -61,36 +82,8 @@ def read(path):
     print(f"{size / sum({v.folder: v.num_clips for v in videos}.values()) / 1e6:.2f} MB a clip")
 
 
-@main.command("list")
-@videos_option
-def list_(videos):
-    """The files and their folders in the store are empty: neither command opens one."""
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, store, rows = Path(scratch, "many"), Path(scratch, "store.zarr"), {}
-        with open_staging(store) as stage:
-            root.create(stage, Settings())
-            for number in range(videos):
-                path = f"{'fake' if number % 2 else 'real'}/{number // 1000}/{number}.mp4"
-                (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                (folder / path).touch()
-                sha256 = hashlib.sha256(path.encode()).hexdigest()
-                (store / pixels.folder_name(pixels.pixel_key(sha256, None), 0)).mkdir(parents=True)
-                rows["many", path, ""] = index.Row(
-                    0, 8, 0, "ok", "", 0, (folder / path).stat().st_mtime_ns, sha256
-                )
-            listings.write(stage, list_dataset(folder))
-            index.append(stage, rows)
-        for command in (["extract", "--dataset", folder, "--out", store], ["info", "--store", store]):
-            start = time.perf_counter()
-            output = subprocess.run(
-                [BIN / "dfpipe", *command], check=True, capture_output=True, text=True
-            ).stdout
-            assert f"{videos} ok" in output
-            print(f"{command[0]} on {videos:,} videos: {time.perf_counter() - start:.1f} s")
-
-
 @main.command()
-@videos_option
+@click.option("--videos", default=100_000)
 def schedule(videos):
     """The jobs do nothing, but go the way that every video does."""
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -38,7 +38,7 @@ class ClipDataset(Dataset[dict[str, Any]]):
         if not set(arrays) <= set(get_args(Array)):
             raise DfpipeError(f"arrays must be a list of 'frames' and 'spectrum', not {arrays!r}.")
         self._store = store if isinstance(store, Store) else open_store(store)
-        self._arrays = arrays
+        self._arrays: Sequence[str] = arrays
         self.videos = _videos(self._store, dataset, split, compression)
         # Places and not Clips, which would take gigabytes for a whole data set.
         self._places: list[tuple[Video, int]] = []

@@ -1,6 +1,5 @@
 """One video to its clips, for `extract` and `scan` alike."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import count, islice
@@ -9,6 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from pipeline.clip_limit import ClipLimit
 from pipeline.crops import clip_transform, cut_crops, find_jump, measure_motion
 from pipeline.errors import VideoError, reading_source
 from pipeline.faces.detectors import load_face_detector, overlaps
@@ -62,11 +62,10 @@ class ClipStream:
             self.outcome = Outcome("failed", str(error))
 
     def _first(self, decoder: Decoder) -> Iterator[Clip]:
-        clips_by_face: Counter[int] = Counter()
+        limit = ClipLimit(self.max_clips)
         for clips in self._clips_by_frame(self._frames(decoder)):
             for clip, _ in clips:
-                clips_by_face[clip.track] += 1
-                if clips_by_face[clip.track] == self.max_clips:
+                if limit.is_reached_by(clip):
                     self.outcome.max_clips = self.max_clips
                 yield clip
             if self.outcome.max_clips:

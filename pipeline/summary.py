@@ -22,6 +22,7 @@ class StoreInfo:
     settings: Settings
     videos: list[Video]
     damaged: list[Video]  # found by verifying
+    restored: list[Path]  # from their spare copies
 
     def as_dict(self) -> dict[str, Any]:
         names = sorted({video.dataset for video in self.videos})
@@ -32,6 +33,7 @@ class StoreInfo:
             "datasets": {name: _counts([v for v in self.videos if v.dataset == name]) for name in names},
             "parts": _parts(self.videos),
             "damaged": [video.id for video in self.damaged],
+            "restored": [str(file) for file in self.restored],
         }
 
     def show(self) -> None:
@@ -50,6 +52,8 @@ class StoreInfo:
         _show_statuses(self.videos)
         for video in self.damaged:
             _line(f"damaged: {video.id}")
+        for file in self.restored:
+            _line(f"restored: {file}")
 
 
 def show_extraction(extraction: Extraction, *, dry_run: bool) -> None:

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from videos import encode, make_folder, scene, swaying
+from videos import crop_error, encode, make_folder, scene, swaying
 
 import dfpipe
 from cli import main
@@ -94,9 +94,37 @@ def test_a_video_that_verify_marks_is_extracted_again(decoded):
 
 
 @pytest.mark.parametrize("part", ["index", "catalogue"])
-def test_a_damaged_index_is_rebuilt_without_decoding(decoded, tmp_path, part):
-    next(tmp_path.glob(f"work/store.zarr/{part}/*/zarr.json")).write_text("{")
-    assert [video.status for video in extract().videos] == ["ok", "ok"] and decoded == []
+@pytest.mark.parametrize("spare_too", [False, True])
+def test_a_damaged_index_is_rebuilt_without_decoding(decoded, tmp_path, part, spare_too):
+    for file in tmp_path.glob(f"work/store.zarr/{part}/*/{'**/' * spare_too}zarr.json"):
+        file.write_text("{")
+    extract("mine" if spare_too else shutil.copytree("mine", "twin"))
+    assert [video.status for video in dfpipe.open_store("store.zarr").videos("mine")] == ["ok", "ok"]
+    assert decoded == []
+
+
+def test_a_passing_failure_loses_no_clip(decoded, monkeypatch):
+    def fail(_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    monkeypatch.setattr("pipeline.clips.open_video", fail)
+    assert [(video.status, video.num_clips) for video in extract(max_clips=2).videos] == [("ok", 1)] * 2
+
+
+def test_a_poster_that_uses_up_max_clips_is_not_taught_as_fake(decoded, tmp_path):
+    encode(tmp_path / "work/poster.mp4", [scene((0, 96, 72, 60))] * 70)
+    make_folder(tmp_path / "work/more", num_pairs=3)
+    rows = [
+        f"more/{label}/{label[0] * n}.mp4,{label},{split}"
+        for label in ("real", "fake")
+        for n, split in [(2, "train"), (3, "val")]
+    ]
+    (tmp_path / "work/set.csv").write_text("\n".join(["path,label,split", "poster.mp4,fake,train", *rows]))
+    extract("set.csv")
+    assert [video.path for video in dfpipe.ClipDataset("store.zarr", dataset="set").videos] == [
+        "more/fake/ff.mp4",
+        "more/real/rr.mp4",
+    ]
 
 
 def test_a_known_data_set_can_come_part_by_part(decoded, tmp_path):
@@ -121,8 +149,8 @@ def test_perturbed_videos_live_beside_the_clean_ones(decoded, tmp_path):
     store = dfpipe.open_store("store.zarr")
     videos = {(video.label, video.perturbation): video for video in store.videos("set")}
     assert set(videos) == {("fake", None), ("real", None), ("real", "contrast:3"), ("real", "compress:1")}
-    clean, dark = (store.clips(videos["real", name])[0].frames.mean() for name in (None, "contrast:3"))
-    assert dark / clean == pytest.approx(0.6, abs=0.04)
+    dark = [cv2.convertScaleAbs(frame, alpha=0.6) for frame in swaying(96)]
+    assert crop_error(store.clips(videos["real", "contrast:3"])[0], dark) < 2.5
     noisy = [extract("set.csv", perturb="noise:1", out=out, faces="cascade") for out in "ab"]
     first, second = (dfpipe.open_store(it.store).clips(it.videos[0])[0].frames for it in noisy)
     assert np.array_equal(first, second)

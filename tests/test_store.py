@@ -4,11 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import zarr
 from click.testing import CliRunner
 from stores import make_clip, write_store
+from videos import scene
 
 import dfpipe
 from cli import main
@@ -119,6 +121,14 @@ def test_a_damaged_list_of_videos_is_never_a_shorter_one(store, part, damage):
     DAMAGE[damage](next((store.path / part).glob("*/zarr.json")))
     with pytest.raises(dfpipe.DamagedStoreError, match="dfpipe extract"):
         store.videos()
+    assert CliRunner().invoke(main, ["info", "--store", str(store.path), "--verify"]).exit_code == 1
+    assert len(dfpipe.open_store(store.path).videos()) == 3
+
+
+def test_a_deleted_catalogue_is_noticed(store):
+    shutil.rmtree(next((store.path / "catalogue").glob("*/")))
+    with pytest.raises(dfpipe.DamagedStoreError, match="catalogue of made"):
+        store.videos()
 
 
 def test_a_newer_format_is_refused_with_both_versions(store):
@@ -138,12 +148,32 @@ def test_index_segments_merge_the_same_in_any_order(store):
     assert before[key].size == 3 and len(list((store.path / "index").glob("*/"))) == 1
 
 
-def test_the_main_face_is_neither_a_poster_nor_a_passer_by(tmp_path):
-    still = np.zeros_like(NOISE)
-    poster = [make_clip(still, track=0, start_frame=32 * n, face_width=300) for n in range(3)]
-    speaker = [make_clip(ramp(n), track=1, start_frame=32 * n, face_width=100) for n in range(3)]
-    passer_by = [make_clip(ramp(9), track=2, face_width=140)]
-    store = write_store(tmp_path / "store.zarr", [(entry("a", "fake"), poster + speaker + passer_by)])
-    [video] = store.videos()
-    assert [clip.track for clip in store.main_clips(video)] == [1, 1, 1]
-    assert len(store.clips(video)) == 7
+def main_tracks(tmp_path, *faces):
+    """Each face is its crops, the starts of its clips, and its width."""
+    clips = [
+        make_clip(crops, track=track, start_frame=start, face_width=width)
+        for track, (crops, starts, width) in enumerate(faces)
+        for start in starts
+    ]
+    store = write_store(tmp_path / "store.zarr", [(entry("a", "fake"), clips)])
+    return {clip.track for clip in store.main_clips(store.videos()[0])}
+
+
+def head(person, *, talks=True, sway=6):
+    crops = np.array(
+        [scene((person, 112 + sway * np.sin(t / 4), 112, 150), size=(224, 224)) for t in range(32)]
+    )
+    for time, crop in enumerate(crops if talks else ()):
+        cv2.ellipse(crop, (112, 152), (28, 2 + time % 13), 0, 0, 360, (40, 20, 20), -1)
+    return crops
+
+
+@pytest.mark.parametrize("sway", [0, 6], ids=["tripod", "handheld"])
+def test_the_main_face_is_neither_a_poster_nor_a_passer_by(tmp_path, sway):
+    poster = head(1, talks=False, sway=sway), [0, 32, 64], 300
+    assert main_tracks(tmp_path, poster, (head(0), [0, 32, 64], 100), (head(1), [0], 140)) == {1}
+
+
+def test_the_main_face_is_known_again_after_a_cut(tmp_path):
+    subject = [(head(0), [start], 100) for start in (0, 40, 80)]
+    assert main_tracks(tmp_path, *subject, (head(1), [120, 152], 100)) == {0, 1, 2}

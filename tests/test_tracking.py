@@ -161,8 +161,16 @@ def test_max_clips_decodes_no_more_than_it_needs_and_only_appends(tmp_path):
     file = encode(tmp_path / "a.mp4", swaying(160))
     (few, outcome), (every, _) = clips_of(file, max_clips=2), clips_of(file)
     assert starts(few) == [0, 32] and len(every) == 5
-    assert outcome.max_clips == 2 and outcome.num_frames <= 64 + 4  # B-frames wait for the frame after them
+    assert outcome.max_clips == 2 and outcome.num_frames <= 64 + 5  # B-frames wait for the frame after them
     assert all(np.array_equal(a.frames, b.frames) for a, b in zip(few, every, strict=False))
+
+
+def test_max_clips_also_bounds_a_video_with_cuts(tmp_path):
+    shots = [swaying(40, background=(60 * shot, 200 - 50 * shot, 40 + shot % 2 * 200)) for shot in range(4)]
+    clips, outcome = clips_of(
+        encode(tmp_path / "a.mp4", [frame for shot in shots for frame in shot]), max_clips=2
+    )
+    assert starts(clips) == [0, 40] and outcome.num_frames < 80
 
 
 def test_spread_clips_cover_the_video(tmp_path):

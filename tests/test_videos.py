@@ -159,6 +159,28 @@ def test_containers_without_usual_timestamps_keep_display_order(tmp_path, name):
     assert_like_plain(encode(tmp_path / name, FRAMES, options={"bf": "3"}))
 
 
+@pytest.mark.parametrize("name", ["copy.mp4", "copy.mkv"])
+def test_times_in_decoding_order(tmp_path, name):
+    source = encode(tmp_path / "video.avi", FRAMES, options={"bf": "3"})
+    with av.open(source) as avi, av.open(tmp_path / name, "w") as copy:
+        stream = copy.add_stream_from_template(avi.streams.video[0])
+        for packet in filter(lambda packet: packet.size, avi.demux(video=0)):
+            packet.stream = stream
+            copy.mux(packet)
+    assert_like_plain(tmp_path / name)
+
+
+def test_damage_that_the_demuxer_skips_is_damage(tmp_path):
+    frames = swaying(160)
+    options = {"g": "40", "keyint_min": "40", "crf": "4", "b": "5M", "deadline": "realtime"}
+    file = encode(tmp_path / "video.webm", frames, codec="libvpx", options=options)
+    data, (position, _) = bytearray(file.read_bytes()), video_packets(file)[60]
+    data[position - 3 : position + 9] = bytes(12)
+    file.write_bytes(data)
+    clips, outcome = clips_of(file)
+    assert outcome.status == "partial" and len(clips) >= 2
+
+
 def test_webm_that_claims_1000_frames_a_second(tmp_path):
     options = {"crf": "4", "b": "5M", "deadline": "realtime"}
     times = [round(index * 1000 / 30) for index in range(64)]

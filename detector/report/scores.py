@@ -12,6 +12,7 @@ import numpy as np
 from detector.branches import Branch, branch_logits, branch_shares
 from detector.metrics import face_scores, to_probabilities
 from detector.runs import Run
+from pipeline.clip_limit import ClipLimit
 from pipeline.console import say
 from pipeline.errors import DfpipeError
 from pipeline.progress import progress
@@ -118,10 +119,9 @@ class Scorer:
 
 def first_clips(clips: list[Clip], max_clips: int | None) -> list[Clip]:
     """Those that `extract --max-clips` would have made, so that a fuller store gives the same figures."""
-    counts: dict[int, int] = {}
+    limit = ClipLimit(max_clips or 0)
     for clip in clips:
-        counts[clip.track] = counts.get(clip.track, 0) + 1
-        if counts[clip.track] == max_clips:
+        if limit.is_reached_by(clip):
             return [other for other in clips if other.start_frame <= clip.start_frame]
     return clips
 

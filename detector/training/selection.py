@@ -9,6 +9,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from detector.runs import SeenVideo
 from pipeline.errors import DfpipeError
 from pipeline.records import Video
+from pipeline.store.main_face import is_still
 from pipeline.store.reader import Store
 
 DEFAULT_DATASET = "ff++"
@@ -71,6 +72,9 @@ def select_videos(
     videos = [v for v in videos if not v.perturbation or (v.split == "train" and v.perturbation in asked)]
 
     kept, left_out = _without_leaks(videos, everything, _test_groups(store), seen)
+    if posters := {video.id for video in kept if _may_show_only_a_poster(store, video)}:
+        left_out["fakes whose first clips show only a still picture (raise --max-clips)"] = len(posters)
+        kept = [video for video in kept if video.id not in posters]
     train, val = ([video for video in kept if video.split == side] for side in _SIDES)
     trained_methods = tuple(
         sorted({video.method for video in train if video.method and video.label == "fake"})
@@ -91,6 +95,12 @@ def _choose(option: str, names: Iterable[str], offered: Iterable[str | None]) ->
             raise DfpipeError(f"The store has no training videos of {name!r}: extract them, or {other}.")
         chosen.add(match)
     return tuple(sorted(chosen))
+
+
+def _may_show_only_a_poster(store: Store, video: Video) -> bool:
+    """A poster can use up `--max-clips` before the forged face comes in."""
+    cut_short = not str(video.folder).endswith(".all")
+    return video.label == "fake" and video.split == "train" and cut_short and is_still(store.clips(video))
 
 
 def _test_groups(store: Store) -> set[str]:

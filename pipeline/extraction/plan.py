@@ -12,6 +12,7 @@ from pipeline.store import index, pixels
 
 TRAINING_MAX_CLIPS = 8
 DEFAULT_COMPRESSION = "c23"
+_UNKNOWN = -1
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,7 @@ class Job:
     max_clips: int
     previous: index.Row | None
     needs_space: bool  # False where the file was most likely only copied or touched
+    is_changed: bool = False  # surely, since `previous` was written
 
 
 def select(listing: Listing, splits: Sequence[Split], compressions: Sequence[str]) -> list[Entry]:
@@ -68,7 +70,8 @@ def missing_jobs(
                 and any(pixels.covers(extent, row.max_clips) for extent in stored)
             )
             if not (row and enough and row.mtime_ns == mtime_ns and len(stored) == 1):
-                jobs.append(Job(entry.path, perturbation, limit, row, needs_space=not enough))
+                is_changed = row is not None and size not in (row.size, _UNKNOWN)
+                jobs.append(Job(entry.path, perturbation, limit, row, not enough, is_changed))
     return jobs
 
 
@@ -76,5 +79,5 @@ def _stamp(file: str) -> tuple[int, int]:
     try:
         status = os.stat(file)  # noqa: PTH116 (no Path for each of 100,000 files)
     except OSError:
-        return -1, -1  # its job will name the cause
+        return _UNKNOWN, _UNKNOWN  # its job will name the cause
     return status.st_size, status.st_mtime_ns

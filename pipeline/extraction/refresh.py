@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from posixpath import basename
 
 from pipeline.errors import DamagedStoreError, DfpipeError
 from pipeline.records import Listing
@@ -16,10 +17,12 @@ def stored_listing(store: Path, listing: Listing, rows: Rows) -> Listing | None:
         stored = listings.read(store, listing.name)
     except DamagedStoreError:
         return None  # it is about to be written anew
-    if stored and _is_users_own(stored) and stored.source != listing.source and Path(stored.source).exists():
-        known = [(e.path, rows[key]) for e in stored.entries if (key := (stored.name, e.path, "")) in rows]
-        files = ((listing.root / path, row) for path, row in known)
-        if known and not any(file.is_file() and file.stat().st_size == row.size for file, row in files):
+    if stored and _is_users_own(stored) and stored.source != listing.source:
+        # One that has only moved has a file of the same name and size.
+        known = {(basename(path), row.size) for (name, path, _), row in rows.items() if name == stored.name}
+        names = {name for name, _ in known}
+        files = (listing.root / entry.path for entry in listing.entries if basename(entry.path) in names)
+        if known and not any((file.name, file.stat().st_size) in known for file in files):
             raise DfpipeError(
                 f"{store} already has another data set named {listing.name}, from {stored.source}: "
                 f"rename {listing.source}, or choose another --out."

@@ -18,7 +18,7 @@ from pipeline.progress import progress
 from pipeline.records import Listing, Video
 from pipeline.settings import Device, Settings, Split
 from pipeline.spectrum_device import count_gpus
-from pipeline.store import index, listings, pixels, root
+from pipeline.store import index, listings, pixels, root, spares
 from pipeline.store.reader import open_store
 from pipeline.store.staging import Staging, open_staging
 
@@ -61,6 +61,8 @@ def extract(
         splits = ["test"]
     entries = [e for e in plan.select(listing, splits, compressions) if only is None or e.path in only]
     variants: list[str | None] = [*perturbations] or [None]
+    for file in [] if dry_run else spares.repair(store):
+        say(f"{file} was damaged, and has been restored from its spare copy.")
     rows = index.read(store, skip_damaged=True)
     stored = refresh.stored_listing(store, listing, rows)
     jobs = plan.missing_jobs(store, rows, listing, entries, perturbations=variants, max_clips=max_clips)
@@ -130,6 +132,9 @@ def _record(
             for job, result in results:
                 if isinstance(result, Done):
                     row, num_frames = result.row, num_frames + result.num_frames
+                elif job.previous and job.previous.num_clips and not job.is_changed:
+                    row = job.previous
+                    say(f"{job.path} keeps the clips that it had, since {result}.")
                 else:
                     row = index.Row(0, 0, 0, "failed", str(result), 0, 0, "")
                 revision = job.previous.revision + 1 if job.previous else 0

@@ -10,6 +10,7 @@ import google_crc32c
 from pipeline.errors import DamagedStoreError
 
 NAME = "zarr.json"
+SPARE = "spare"  # a child group that holds a copy of its parent's document
 GROUP = {"zarr_format": 3, "node_type": "group"}
 
 _OPENING = b'{"attributes":{"crc32c":"'
@@ -23,6 +24,12 @@ def seal(attributes: dict[str, Any], node: dict[str, Any] = GROUP) -> bytes:
 
 
 def read_attributes(folder: Path) -> dict[str, Any]:
+    attributes: dict[str, Any] = json.loads(read_sealed(folder))["attributes"]
+    del attributes["crc32c"]
+    return attributes
+
+
+def read_sealed(folder: Path) -> bytes:
     """Raises FileNotFoundError where the whole folder is gone, as it is once a newer one replaces it."""
     try:
         data = (folder / NAME).read_bytes()
@@ -32,9 +39,7 @@ def read_attributes(folder: Path) -> dict[str, Any]:
         raise
     if data != _with_checksum(data):
         raise DamagedStoreError(f"{folder / NAME} fails its checksum")
-    attributes: dict[str, Any] = json.loads(data)["attributes"]
-    del attributes["crc32c"]
-    return attributes
+    return data
 
 
 def is_empty_group(folder: Path) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from pipeline.console import say
 from pipeline.errors import DamagedStoreError
 from pipeline.records import Status
 from pipeline.store import documents
@@ -42,7 +43,7 @@ def append(stage: Staging, rows: Mapping[Key, Row]) -> str | None:
     table = [[*key, *row] for key, row in sorted(rows.items())]
     document = documents.seal({"columns": ["dataset", "path", "perturbation", *Row._fields], "rows": table})
     name = hashlib.sha256(document).hexdigest()[:16]
-    stage.write_group(stage.store / FOLDER / name, document)
+    stage.write_group(stage.store / FOLDER / name, document, spare=True)
     return name
 
 
@@ -69,9 +70,10 @@ def _merge(store: Path, *, skip_damaged: bool) -> tuple[dict[Key, Row], list[str
             except DamagedStoreError as error:
                 if not skip_damaged:
                     raise DamagedStoreError(
-                        f"The store's index is damaged ({error}): run `dfpipe extract` again on each of its "
-                        "data sets, which finds their clips without decoding."
+                        f"The store's index is damaged ({error}): `dfpipe info --verify` restores it from "
+                        "its spare copy, or else run `dfpipe extract` again on each data set."
                     ) from None
+                say(f"Part of the index is lost ({error}): extract each of the store's data sets again.")
                 table = []
             seen.append(name)
             for dataset, path, perturbation, *values in table:

@@ -29,7 +29,7 @@ def read(store: Path, name: str) -> Listing | None:
 def write(stage: Staging, listing: Listing) -> None:
     rows = list(map(attrgetter(*_COLUMNS), listing.entries))
     attributes = {**vars(listing), "root": str(listing.root), "columns": _COLUMNS, "entries": rows}
-    stage.write_group(_folder(stage.store, listing.name), documents.seal(attributes))
+    stage.write_group(_folder(stage.store, listing.name), documents.seal(attributes), spare=True)
 
 
 def _folder(store: Path, name: str) -> Path:
@@ -43,7 +43,8 @@ def _read(folder: Path) -> Listing:
         attributes = documents.read_attributes(folder)
     except DamagedStoreError as error:
         raise DamagedStoreError(
-            f"The store's catalogue is damaged ({error}): run `dfpipe extract` on that data set again."
+            f"The store's catalogue is damaged ({error}): `dfpipe info --verify` restores it from its spare "
+            "copy, or else run `dfpipe extract` on that data set again."
         ) from None
     del attributes["columns"]
     attributes.update(root=Path(attributes["root"]), entries=[Entry(*row) for row in attributes["entries"]])

@@ -1,16 +1,12 @@
 """Reading a store."""
 
-from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
-from statistics import median
 
 from pipeline.errors import DamagedStoreError, DfpipeError
 from pipeline.records import Clip, Listing, Outcome, Video
 from pipeline.store import index, listings, pixels, root
-
-# A face whose crops change by less than this many gray levels a frame is a picture on the wall.
-STILL_MOTION = 0.3
+from pipeline.store.main_face import main_face
 
 
 def open_store(path: str | Path) -> "Store":
@@ -23,6 +19,7 @@ class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.settings = root.read_settings(path)
+        self._main_tracks: dict[str, set[int]] = {}
 
     def __repr__(self) -> str:
         return f"Store({str(self.path)!r}, {self.settings})"
@@ -43,10 +40,10 @@ class Store:
 
     def main_clips(self, video: Video) -> list[Clip]:
         """The clips of the face that the video's label is about: not a poster's, nor a passer-by's."""
-        faces = defaultdict(list)
-        for clip in self.clips(video):
-            faces[clip.track].append(clip)
-        return max(faces.values(), key=_prominence, default=[])
+        clips = self.clips(video)
+        if video.id not in self._main_tracks:  # with several faces, choosing reads a clip of each
+            self._main_tracks[video.id] = main_face(clips)
+        return [clip for clip in clips if clip.track in self._main_tracks[video.id]]
 
     def outcome(self, video: Video) -> Outcome:
         if video.folder is None:
@@ -65,8 +62,13 @@ class Store:
     @cached_property
     def _videos(self) -> list[Video]:
         entries = {name: {entry.path: entry for entry in it.entries} for name, it in self._listings.items()}
-        videos = []
-        for (dataset, path, perturbation), row in sorted(index.read(self.path).items()):
+        rows, videos = index.read(self.path), []
+        for dataset in {key[0] for key in rows} - set(entries):
+            if listings.read(self.path, dataset) is None:  # and not one that has only just come
+                raise DamagedStoreError(
+                    f"The catalogue of {dataset} is missing: extract that data set again."
+                )
+        for (dataset, path, perturbation), row in sorted(rows.items()):
             if entry := entries.get(dataset, {}).get(path):
                 key = pixels.pixel_key(row.sha256, perturbation)
                 video = Video(
@@ -87,9 +89,3 @@ class Store:
                 )
                 videos.append(video)
         return videos
-
-
-def _prominence(clips: list[Clip]) -> tuple[bool, float]:
-    """A face that moves, then size times time in view."""
-    moves = median(median(clip.motion) for clip in clips) >= STILL_MOTION
-    return moves, sum(clip.face_width for clip in clips)

@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import socket
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -46,17 +47,22 @@ class Staging:
             if not target.is_dir():
                 raise
 
-    def write_group(self, target: Path, document: bytes) -> None:
+    def write_group(self, target: Path, document: bytes, *, spare: bool = False) -> None:
         """Creates or replaces a group's document. Unlike pixels, it is on the disk before it is visible."""
+        places = [Path(documents.SPARE, documents.NAME)] * spare + [Path(documents.NAME)]
         with self.draft() as draft:
-            with (draft / documents.NAME).open("wb") as file:
-                file.write(document)
-                file.flush()
-                os.fsync(file.fileno())
+            for place in places:
+                (draft / place).parent.mkdir(exist_ok=True)
+                with (draft / place).open("wb") as file:
+                    file.write(document)
+                    file.flush()
+                    os.fsync(file.fileno())
             if not target.is_dir():
                 self.publish(draft, target)
-            if draft.is_dir():
-                (draft / documents.NAME).replace(target / documents.NAME)
+            for place in places if draft.is_dir() else ():
+                with suppress(FileNotFoundError):  # an index segment that was merged away meanwhile
+                    (target / place).parent.mkdir(exist_ok=True)
+                    (draft / place).replace(target / place)
 
     def remove(self, target: Path) -> None:
         """Readers see the folder whole, or not at all."""
@@ -81,9 +87,12 @@ def open_staging(store: Path) -> Iterator[Staging]:
             with suppress(FileNotFoundError):
                 if _is_abandoned(other, now=staging.folder.stat().st_mtime):
                     staging.remove(other)
+    closed = threading.Event()
+    threading.Thread(target=_keep_fresh, args=(staging.folder, closed), daemon=True).start()
     try:
         yield staging
     finally:
+        closed.set()
         shutil.rmtree(staging.folder, ignore_errors=True)
         with suppress(OSError):
             parent.rmdir()
@@ -102,6 +111,13 @@ def writing_to(store: Path) -> Iterator[None]:
         ) from error
 
 
+def _keep_fresh(folder: Path, closed: threading.Event) -> None:
+    """A command may wait for hours, as in a cluster's queue, and must not look abandoned."""
+    while not closed.wait(ABANDONED_SECONDS / 12):
+        with suppress(OSError):
+            os.utime(folder)
+
+
 def _is_abandoned(folder: Path, *, now: float) -> bool:
     """`now` is by the file system's clock, which other hosts share."""
     host, _, rest = folder.name.partition("+")
@@ -112,4 +128,4 @@ def _is_abandoned(folder: Path, *, now: float) -> bool:
                 return True
         except psutil.NoSuchProcess:
             return True
-    return now - max(path.stat().st_mtime for path in [folder, *folder.rglob("*")]) > ABANDONED_SECONDS
+    return now - folder.stat().st_mtime > ABANDONED_SECONDS

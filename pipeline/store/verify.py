@@ -3,7 +3,7 @@
 from pipeline.errors import DamagedStoreError
 from pipeline.progress import progress
 from pipeline.records import Video
-from pipeline.store import documents, index, pixels
+from pipeline.store import documents, index, pixels, spares
 from pipeline.store.reader import Store
 from pipeline.store.staging import open_staging
 
@@ -22,7 +22,7 @@ def verify_store(store: Store) -> list[Video]:
                 damaged.append(video)
             meter.advance()
     # The groups above the videos hold nothing, but plain Zarr needs them.
-    groups = {store.path / name for name in ("catalogue", index.FOLDER, pixels.FOLDER)}
+    groups = {store.path / name for name in (*spares.GROUPS, pixels.FOLDER)}
     groups |= {(store.path / video.folder).parent for video in videos if video.folder}
     broken = [group for group in groups if group.is_dir() and not documents.is_empty_group(group)]
     if damaged or broken:

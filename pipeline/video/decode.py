@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import av
 from av.container import InputContainer
@@ -15,9 +15,11 @@ from av.video.stream import VideoStream
 
 from pipeline import heartbeat
 from pipeline.errors import VideoError
+from pipeline.video.damage import logged_losses, promised_bytes
 
 MAX_PIXELS = 8192 * 4352
 _MAX_B_FRAMES = 16
+_REORDER_SECONDS = 0.3
 # These keep no display times, and the ones that FFmpeg makes up for them are out of order.
 _UNTIMED_FORMATS = {"avi", "h264", "hevc"}
 
@@ -40,7 +42,7 @@ class Decoder:
         self._untimed = container.format.name in _UNTIMED_FORMATS
         self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
         self.fault = (
-            "the file is cut off" if _promised_bytes(stream, file) > os.fstat(file.fileno()).st_size else None
+            "the file is cut off" if promised_bytes(stream, file) > os.fstat(file.fileno()).st_size else None
         )
         self.num_frames = 0
 
@@ -66,9 +68,11 @@ class Decoder:
             1 / self._rate,
         )
         for count, frame in self._sound_frames():
-            stamp = frame.dts if self._untimed else frame.pts
+            stamp = frame.dts if self._untimed else frame.best_effort_timestamp
             if stamp is not None and self._stream.time_base:
                 previous, seconds = seconds, float(stamp * self._stream.time_base) - self._origin_seconds
+                if previous - _REORDER_SECONDS < seconds < previous and count:
+                    seconds = previous  # times in decoding order, as in a copy from AVI
                 period = seconds - previous if count and seconds > previous else period
             else:
                 seconds += period
@@ -78,7 +82,10 @@ class Decoder:
                 yield Picture(frame, first_index + count, seconds)
 
     def _sound_frames(self) -> Iterator[tuple[int, av.VideoFrame]]:
-        """Damage spreads to later frames until a key frame, and to the B-frames shown just before it."""
+        """Damage spreads to later frames until a key frame, and to the B-frames shown just before it.
+
+        One more frame waits, since a demuxer notices a packet's overwritten end only at the next packet.
+        """
         waiting: list[tuple[int, av.VideoFrame]] = []
         tainted = False
         for count, frame in self._frames():
@@ -89,42 +96,61 @@ class Decoder:
                 tainted = False
                 waiting.append((count, frame))
                 if frame.pict_type != PictureType.B or len(waiting) > _MAX_B_FRAMES:
-                    yield from waiting
-                    waiting = []
+                    yield from waiting[:-1]
+                    waiting = waiting[-1:]
         yield from waiting
 
     def _frames(self) -> Iterator[tuple[int, av.VideoFrame | None]]:
-        """None stands for a packet that could not be decoded."""
-        codec = self._stream.codec_context
-        count = num_packets = 0
+        """None stands for a loss, after which decoding goes on from the next key frame."""
+        count = num_packets = run = 0  # `run` packets have been decoded since the start, or a loss
         lost = False
-        try:
-            for packet in self._container.demux(self._stream):
-                heartbeat.beat()
-                if packet.size == 0 and packet.dts is not None:
-                    continue  # a placeholder for a repeated frame, which the decoder would take for the end
-                if lost and packet.is_keyframe:
-                    lost, count = False, num_packets
-                num_packets += not packet.is_discard
-                if lost:
-                    continue
-                try:
-                    frames = None if packet.is_corrupt else packet.decode()
-                except av.FFmpegError as error:
-                    if isinstance(error, MemoryError):
-                        raise
-                    frames = None
-                if frames is None:
-                    lost = True
-                    codec.flush_buffers()
-                    yield count, None
-                for frame in frames or ():
-                    assert isinstance(frame, av.VideoFrame)
-                    self.num_frames += 1
-                    yield count, frame
-                    count += 1
-        except av.FFmpegError:
-            yield count, None
+        for packet, is_sound in self._packets():
+            if lost and is_sound and packet.is_keyframe:
+                lost, count, run = False, num_packets, 0
+            num_packets += not packet.is_discard
+            if lost:
+                continue
+            frames = _decode(packet, settled=run > _MAX_B_FRAMES) if is_sound else None
+            run += 1
+            if frames is None:
+                lost = True
+                self._stream.codec_context.flush_buffers()
+                yield count, None
+            for frame in frames or ():
+                self.num_frames += 1
+                yield count, frame
+                count += 1
+
+    def _packets(self) -> Iterator[tuple[av.Packet, bool]]:
+        """Each with whether it is sound. A parser can lay a fault to the packet before the faulty one."""
+        packets, suspect = self._container.demux(self._stream), False
+        while True:
+            heartbeat.beat()
+            try:
+                with logged_losses() as losses:
+                    packet = next(packets, None)
+            except av.FFmpegError:
+                yield av.Packet(), False
+                return
+            if packet is None:
+                return
+            # An empty one stands for a repeated frame, and the decoder would take it for the end.
+            if packet.size or packet.dts is None:
+                faulty = packet.is_corrupt or bool(losses)
+                yield packet, not (faulty or suspect)
+                suspect = faulty
+
+
+def _decode(packet: av.Packet, *, settled: bool) -> list[av.VideoFrame] | None:
+    """Until it has `settled`, a decoder that started midway misses frames that it does not need."""
+    try:
+        with logged_losses() as losses:
+            frames = packet.decode()
+    except av.FFmpegError as error:
+        if isinstance(error, MemoryError):
+            raise
+        return None
+    return None if losses and settled else cast(list[av.VideoFrame], frames)
 
 
 @contextmanager
@@ -161,18 +187,3 @@ def _main_stream(container: InputContainer) -> VideoStream:
     return max(
         streams, key=lambda s: (s.frames != 1, s.name not in ("png", "mjpeg", "bmp"), s.width * s.height)
     )
-
-
-def _promised_bytes(stream: VideoStream, file: BinaryIO) -> int:
-    """The file's size by its own account. A cut-off download otherwise looks like a shorter video."""
-    position = file.tell()
-    file.seek(0)
-    head = file.read(128)
-    file.seek(position)
-    if head.startswith(b"RIFF") and head[4:8] != b"\xff" * 4:
-        return int.from_bytes(head[4:8], "little")
-    before, segment, size = head.partition(b"\x18\x53\x80\x67\x01")  # Matroska's body, and its 7-byte size
-    if segment:
-        return 0 if size[:7] == b"\xff" * 7 else len(before) + 12 + int.from_bytes(size[:7])
-    entries = stream.index_entries
-    return entries[len(entries) - 1].pos + entries[len(entries) - 1].size if len(entries) else 0
