@@ -8,6 +8,7 @@ All but the last is CPU time on one pinned core: the best of `--repeats`, taken 
 """
 
 import os
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,8 +18,8 @@ import click
 import cv2
 import numpy as np
 from scipy.optimize import linear_sum_assignment
-from threadpoolctl import threadpool_limits
 
+from pipeline.children import CHILD_ENVIRONMENT
 from pipeline.crops import TEMPLATE, clip_transform
 from pipeline.extraction.job import extract_video
 from pipeline.extraction.plan import Job
@@ -148,9 +149,9 @@ def compare_workers(folder):
 def main(videos, repeats, recipe, faces, workers):
     if workers:
         return compare_workers(workers)
+    if not CHILD_ENVIRONMENT.items() <= os.environ.items():  # the baselines run as a worker does, too
+        os.execve(sys.executable, sys.orig_argv, os.environ | CHILD_ENVIRONMENT)
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    cv2.setNumThreads(1)
-    threadpool_limits(1)
     load_face_detector("insightface", MODEL)
     listed, found, shifts = 0, 0, []
     for video in videos:

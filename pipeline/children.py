@@ -18,9 +18,10 @@ DEFAULT_STALL_SECONDS = 60
 _IMPORT_SECONDS = 600  # a cluster's file system can be that slow when every node starts at once
 # Not multiprocessing: Dask's workers may not use it, and it would run the user's script again.
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from pipeline.children import serve; serve(sys.argv[1])"
-_ONE_THREAD = dict.fromkeys(
-    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"], "1"
-)
+_THREAD_COUNTS = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"]
+# glibc would hand each clip's buffers back to the system, and fault them in again for the next.
+_KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
+CHILD_ENVIRONMENT = dict.fromkeys(_THREAD_COUNTS, "1") | _KEEP_BUFFERS
 
 
 class Children:
@@ -79,7 +80,7 @@ class _Child:
             [sys.executable, "-c", _BOOT, module, *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | _ONE_THREAD,
+            env=os.environ | CHILD_ENVIRONMENT,
             start_new_session=True,
         )
         self._messages: queue.Queue[tuple[str, Any]] = queue.Queue(maxsize=4)

@@ -18,7 +18,7 @@ def video(path, label, split, *, dataset="mine", group=None, sha256=None, clips=
     return Video(
         dataset, path, label, split, group or f"{dataset}/{path}", **fields,
         status="ok" if clips else "no_face", reason=None, num_clips=clips,
-        sha256=sha256 or f"{dataset}/{path}", folder=None,
+        sha256=sha256 or f"{dataset}/{path}", folder="whole.all",
     )  # fmt: skip
 
 

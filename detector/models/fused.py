@@ -45,7 +45,7 @@ ON_CPU = FusedConfig(
     image_size=160,
     training_frames=1,
     scoring_frames=2,
-    frames_weight=0.35,
+    frames_weight=0.25,
     pairs=True,
     self_blend=0.5,
     degrade=0.3,
@@ -53,7 +53,7 @@ ON_CPU = FusedConfig(
     validate_every=12,
     batch_size=8,
     micro_batch=8,
-    learning_rate=0.02,
+    learning_rate=0.1,
     weight_decay=0.01,
 )
 ON_GPU = ON_CPU.model_copy(
@@ -65,6 +65,7 @@ ON_GPU = ON_CPU.model_copy(
         "training_frames": 2,
         "scoring_frames": 4,
         "frames_weight": 0.5,
+        "learning_rate": 0.02,
         "validate_every": 1,
     }
 )

@@ -56,7 +56,7 @@ PAPER = PwtfConfig(
     auxiliary_losses=("global", "parts", "spatial"),
     warm_up_epochs=4,
     proposal_rule="paper",
-    proposal_gain=1,
+    proposal_gain=1e-3,  # at 1 the parts cross a quarter of the crop in 20 steps
     optimizer="sgd",
     epochs=40,
     batch_size=8,
@@ -71,6 +71,7 @@ TINY = PAPER.model_copy(
         "depth": 14,
         "part_size": 33,  # strides of 2 sample 32 n + 1 pixels evenly; other sizes pull parts to the top left
         "proposal_rule": "weighted",
+        "proposal_gain": 1.0,
         "warm_up_epochs": 2,
         "optimizer": "adamw",
         "epochs": 20,
