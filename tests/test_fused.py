@@ -14,6 +14,7 @@ from detector.branches import Branch, branch_shares
 from detector.inference import load_detector
 from detector.models.fused import Fused
 from detector.models.fused_encoders import build_encoder, fetch_architecture
+from detector.models.fused_motion import NUM_MOTION_FEATURES, _fit_motion, motion_features
 from detector.models.fused_spectrum import slopes
 from detector.report.build import build_report
 from detector.report.selection import select
@@ -68,6 +69,24 @@ def test_slopes_see_trembling_and_not_contrast():
     paler = slopes_of(drifting_face(0, trembles=False, contrast=0.7))
     trembling = slopes_of(drifting_face(0, trembles=True))
     assert (trembling - smooth).mean() > 3 * (paler - smooth).abs().mean()
+
+
+def test_the_fitted_motion_is_the_shift_and_leaves_only_what_no_motion_explains():
+    random = np.random.default_rng(0)
+    picture = cv2.GaussianBlur(random.normal(0, 400, (224, 224)).astype(np.float32), (0, 0), 6)
+    shifted = [cv2.warpAffine(picture, np.c_[np.eye(2), (step / 2, 0)], (224, 224)) for step in range(32)]
+    gray = torch.nn.functional.avg_pool2d(torch.tensor(np.array([shifted])), 4)
+    change, motion, left = _fit_motion(gray, 4)
+    # Central differences understate the gradient of fine detail, and so overstate the shift a little.
+    assert motion.mean((0, 1)).tolist() == pytest.approx([-0.5, 0, 0, 0, 0, 0], abs=0.1)
+    assert left.abs().mean() < 0.2 * change.abs().mean()
+    change, _, left = _fit_motion(gray[:, :1] + torch.tensor(random.normal(0, 1, gray.shape)).float(), 4)
+    assert left.abs().mean() > 0.95 * change.abs().mean()
+
+
+def test_a_blank_clip_has_no_motion_features():
+    features = motion_features(torch.zeros(1, 32, 224, 224, 3, dtype=torch.uint8))
+    assert features.tolist() == [pytest.approx([0] * NUM_MOTION_FEATURES, abs=1e-5)]
 
 
 def test_the_logit_is_the_sum_of_branches_that_read_their_own_inputs(run, store):

@@ -12,6 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, interpolate, l
 
 from detector.models.base import Batch, Config, Model
 from detector.models.fused_encoders import build_encoder, fetch_architecture
+from detector.models.fused_motion import NUM_MOTION_FEATURES, motion_features
 from detector.models.fused_spectrum import NUM_SLOPES, slopes
 from detector.runs import Size
 from pipeline.settings import CLIP_FRAMES
@@ -90,6 +91,10 @@ class Probe(nn.Module):
         self.std.copy_(std.clamp(min=max(0.1 * float(std.mean()), 1e-3)))
 
 
+def _flicker(batch: Batch) -> Tensor:
+    return torch.cat([slopes(batch["frames"], batch["spectrum"]), motion_features(batch["frames"])], 1)
+
+
 class Fused(Model):
     presets: ClassVar = {"paper": ON_CPU, "tiny": TINY}
     inputs = ("frames", "spectrum")
@@ -104,7 +109,8 @@ class Fused(Model):
             for module in self.encoder.modules():
                 if isinstance(module, _NORMS):
                     module.requires_grad_()
-        self.spectrum_head, self.frames_head = Probe(NUM_SLOPES), Probe(self.encoder.channels)
+        self.spectrum_head = Probe(NUM_SLOPES + NUM_MOTION_FEATURES)
+        self.frames_head = Probe(self.encoder.channels)
 
     @classmethod
     def preset(cls, size: Size, *, gpu: bool) -> Config:
@@ -116,7 +122,7 @@ class Fused(Model):
     def predict(self, batch: Batch) -> dict[str, Tensor]:
         """The two branches' parts add up to the logit."""
         weight = self.config.frames_weight
-        spectrum = (1 - weight) * self.spectrum_head(slopes(batch["frames"], batch["spectrum"]))
+        spectrum = (1 - weight) * self.spectrum_head(_flicker(batch))
         frames = weight * self.frames_head(self._looks(batch["frames"], self.config.scoring_frames)).mean(1)
         return {"logit": spectrum + frames, "logit_spectrum": spectrum, "logit_frames": frames}
 
@@ -124,7 +130,7 @@ class Fused(Model):
         """Each branch learns alone. Trained as one, the encoder would fit the tools that it has seen, and
         leave the spectrum nothing to learn.
         """
-        spectrum = self.spectrum_head(slopes(batch["frames"], batch["spectrum"]))
+        spectrum = self.spectrum_head(_flicker(batch))
         frames = self.frames_head(self._looks(batch["frames"], self.config.training_frames, batch["seed"]))
         return {
             "spectrum": binary_cross_entropy_with_logits(spectrum, batch["label"]),
@@ -160,7 +166,7 @@ class Fused(Model):
     @torch.no_grad()
     def adapt(self, sample: Batch) -> None:
         self.encoder.eval()
-        self.spectrum_head.adapt(slopes(sample["frames"], sample["spectrum"]))
+        self.spectrum_head.adapt(_flicker(sample))
         self.frames_head.adapt(self._looks(sample["frames"], 1))
 
     def optimizer(self) -> torch.optim.Optimizer:

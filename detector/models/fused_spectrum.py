@@ -19,10 +19,10 @@ SCALES = 4  # of detail: 2, 4, 8 and 16 pixels
 _CELL = 2**SCALES  # the side of the squares, in crop pixels, over which energy is summed before its logarithm
 _ROWS, _COLUMNS = slice(48, 192), slice(48, 176)  # the whole cells around the inner face
 _BIN_EDGES = (0, 1, 2, 4, 8, 16)  # octaves of the stored spectrum
-_FILTERS = 5
-_YCBCR = ((0.299, 0.587, 0.114), (-0.169, -0.331, 0.5), (0.5, -0.419, -0.081))
+NUM_BANDS = 5
+YCBCR = ((0.299, 0.587, 0.114), (-0.169, -0.331, 0.5), (0.5, -0.419, -0.081))
 
-NUM_SLOPES = len(_BIN_EDGES) - 2 + SCALES * (_FILTERS - 1) * 2 * 2
+NUM_SLOPES = len(_BIN_EDGES) - 2 + SCALES * (NUM_BANDS - 1) * 2 * 2
 
 
 def slopes(frames: Tensor, spectrum: Tensor) -> Tensor:
@@ -43,7 +43,7 @@ def slopes(frames: Tensor, spectrum: Tensor) -> Tensor:
 def _details(frames: Tensor) -> list[Tensor]:
     """A Laplacian pyramid in YCbCr, from half size down: uint8 B T H W C to B T C H W for each scale."""
     images = avg_pool2d(frames.flatten(0, 1).float().movedim(3, 1), 2)
-    images = (images.movedim(1, 3) @ images.new_tensor(_YCBCR).T).movedim(3, 1).contiguous()
+    images = (images.movedim(1, 3) @ images.new_tensor(YCBCR).T).movedim(3, 1).contiguous()
     levels = []
     for _ in range(SCALES - 1):
         coarser = avg_pool2d(images, 2)
@@ -53,31 +53,42 @@ def _details(frames: Tensor) -> list[Tensor]:
 
 
 def _log_energies(detail: Tensor, cell: int) -> Tensor:
-    """B T C H W to B K 4 H/cell W/cell: for luma and chroma, over the whole clip and in its usual frame.
-
-    The bands are differences in time, from slow to fast. They are short, so that one blink or turn of the
-    head stays in its own frames, where a transform of the whole clip would spread it over every frequency.
-    """
-    first = detail.diff(dim=1)
-    second = first.diff(dim=1)
+    """B T C H W to B K 4 H/cell W/cell: the `log_levels` of luma and chroma."""
     bands = []
-    for band in (
-        detail[:, 4:] - detail[:, :-4],
-        detail[:, 2:] - detail[:, :-2],
-        first,
-        second,
-        second.diff(dim=1),
-    ):
+    for band in temporal_bands(detail.diff(dim=1)):
         cells = avg_pool2d(band.abs().flatten(0, 1), cell).unflatten(0, band.shape[:2])
         energy = torch.stack([cells[:, :, 0], cells[:, :, 1:].mean(2)], 2)
         # The floors are near what rounding to 8 bits leaves, so that a still patch has no slope.
-        bands.append(torch.cat([(energy.mean(1) + 0.02).log(), (energy + 0.05).log().mean(1)], 1))
+        bands.append(log_levels(energy, 0.02, 0.05))
     return torch.stack(bands, 1)
 
 
+def temporal_bands(change: Tensor) -> list[Tensor]:
+    """From the changes between frames, B T ..., sums and differences in time, from slow to fast.
+
+    They are short, so that one blink or turn of the head stays in its own frames, where a transform of the
+    whole clip would spread it over every frequency.
+    """
+    over_two, second = change[:, 1:] + change[:, :-1], change.diff(dim=1)
+    return [over_two[:, 2:] + over_two[:, :-2], over_two, change, second, second.diff(dim=1)]
+
+
+def log_levels(energy: Tensor, clip_floor: float, frame_floor: float) -> Tensor:
+    """B T C ... to B 2C ...: over the whole clip, and in its usual frame."""
+    return torch.cat([(energy.mean(1) + clip_floor).log(), (energy + frame_floor).log().mean(1)], 1)
+
+
+def face_coordinates(cell: int, device: torch.device) -> tuple[Tensor, ...]:
+    """Each cell's place down and across the crop, such that the unit disc holds the eyes, nose and mouth.
+
+    The face's outline moves too much to tell anything.
+    """
+    centres = torch.arange(cell / 2, CROP_SIZE, cell, device=device)
+    return torch.meshgrid((centres - 118) / 60, (centres - 112) / 46, indexing="ij")
+
+
 def _inner_face(device: torch.device) -> Tensor:
-    """Each cell's weight: an ellipse over the eyes, nose and mouth. The outline moves too much to tell."""
-    centres = torch.arange(_CELL / 2, CROP_SIZE, _CELL, device=device)
-    rows, columns = (centres[span.start // _CELL : span.stop // _CELL] for span in (_ROWS, _COLUMNS))
-    inside = torch.hypot((rows[:, None] - 118) / 60, (columns - 112) / 46) < 1
+    """Each cell's weight."""
+    rows, columns = (slice(span.start // _CELL, span.stop // _CELL) for span in (_ROWS, _COLUMNS))
+    inside = torch.hypot(*face_coordinates(_CELL, device))[rows, columns] < 1
     return inside / inside.sum()
