@@ -52,7 +52,8 @@ def test_the_detector_has_the_plain_models_logits_whatever_the_batch(name, clips
     together = detector.logits(frames, spectra)
     assert together.shape == (3,)
     assert len(set(together)) == 3
-    np.testing.assert_allclose(together, plain, atol=1e-4)
+    # These weights give the spectral model logits near 55,000, where one step of float32 is 0.004.
+    np.testing.assert_allclose(together, plain, atol=1e-4, rtol=1e-6)
     np.testing.assert_allclose(
         detector.logits(frames[::-2], spectra[::-2].astype(float)), together[::-2], atol=1e-5
     )

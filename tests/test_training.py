@@ -79,6 +79,21 @@ def test_equal_aucs_go_to_the_lower_loss():
     assert not Validation(0.9, 0.1, [], []).beats(Validation(1.0, 0.3, [], []))
 
 
+@pytest.mark.parametrize("width", [4, 6, 16])
+def test_narrow_spectral_models_get_the_gradients_of_float64(width):
+    torch.manual_seed(0)
+    model = Spectral(Spectral.presets["tiny"].model_copy(update={"width": width, "shrink": 4}))
+    spectrum = torch.rand(8, 16, 224, 224)
+    fast, exact = (
+        torch.autograd.grad(
+            model.to(dtype)({"spectrum": spectrum.to(dtype)}).square().sum(), model.parameters()
+        )
+        for dtype in (torch.float32, torch.float64)
+    )
+    for ours, right in zip(fast, exact, strict=True):
+        assert (ours - right).norm() <= 0.02 * right.norm() + 1e-5
+
+
 def test_the_seed_decides_the_run_and_default_folders_never_collide(store, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     first, second, other = quick(store), quick(store), quick(store, seed=1)

@@ -67,5 +67,8 @@ class Spectral(Model):
         return self
 
     def _shrunk(self, batch: Batch) -> Tensor:
-        spectrum = batch["spectrum"].contiguous(memory_format=torch.channels_last)
+        # Channels last is faster. But there, oneDNN gives a strided 1 x 1 convolution a wrong gradient, and
+        # writes out of bounds, when it has fewer channels than a vector register holds.
+        layout = torch.channels_last if self.config.width % 16 == 0 else torch.contiguous_format
+        spectrum = batch["spectrum"].contiguous(memory_format=layout)
         return avg_pool2d(spectrum, self.config.shrink) if self.config.shrink > 1 else spectrum
