@@ -31,8 +31,9 @@ def untrained_run(folder, name):
     torch.manual_seed(0)
     kind = model_class(name)
     model = kind(kind.presets["tiny"])
+    # Centred on zero: a shift one way would blow the logits up past where float32 resolves 1e-4.
     state = {
-        key: v + 0.05 * torch.rand_like(v) if v.is_floating_point() else v
+        key: v + 0.05 * (torch.rand_like(v) - 0.5) if v.is_floating_point() else v
         for key, v in model.state_dict().items()
     }
     folder.mkdir(parents=True, exist_ok=True)
@@ -52,8 +53,7 @@ def test_the_detector_has_the_plain_models_logits_whatever_the_batch(name, clips
     together = detector.logits(frames, spectra)
     assert together.shape == (3,)
     assert len(set(together)) == 3
-    # These weights give the spectral model logits near 55,000, where one step of float32 is 0.004.
-    np.testing.assert_allclose(together, plain, atol=1e-4, rtol=1e-6)
+    np.testing.assert_allclose(together, plain, atol=1e-4)
     np.testing.assert_allclose(
         detector.logits(frames[::-2], spectra[::-2].astype(float)), together[::-2], atol=1e-5
     )
