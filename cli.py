@@ -37,9 +37,9 @@ def flag(*names: str, help: str) -> Callable[[Any], Any]:
 
 def rate(text: str) -> float:
     with suppress(ValueError):
-        if 0 < (value := float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)) < 1:
+        if 1e-6 <= (value := float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)) < 1:
             return value
-    raise ValueError(f"{text!r} is no rate between 0 and 1: write it as 0.05 or 5%.")
+    raise ValueError(f"{text!r} is no rate between 0.000001 and 1: write it as 0.05 or 5%.")
 
 
 store_option = click.option("--store", default="store.zarr", metavar="STORE", help="The store to read.")
@@ -150,6 +150,7 @@ def train(**options: Any) -> None:
 @main.command("import-weights")
 @click.argument("file", metavar="FILE.pth")
 @click.option("--out", required=True, metavar="RUN", help="The run to make.")
+@flag("--overwrite", help="Replace the run that is in --out.")
 def import_weights(**options: Any) -> None:
     """Make a run of the authors' PwTF or FTCN checkpoint."""
     import dfpipe
@@ -179,7 +180,13 @@ def report(**options: Any) -> None:
     import dfpipe
     from detector.report.terminal import show_report
 
-    show_report(dfpipe.report(**options))
+    result = dfpipe.report(**options)
+    show_report(result)
+    if not any(split["videos"] for split in result.metrics.values()):
+        raise click.ClickException(
+            f"No video of {', '.join(result.metrics)} was scored: {result.page.with_name('unscored.csv')} "
+            "says why."
+        )
 
 
 @main.command()

@@ -7,15 +7,15 @@ it needs when it is called, so that reading a store loads no torch, and training
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from pipeline.console import say
 from pipeline.errors import DamagedStoreError, DfpipeError
-from pipeline.records import Clip, Listing, Video
+from pipeline.files import OutputFolder, local_path, make_folder, not_ours
+from pipeline.records import Clip, Video
 from pipeline.settings import Crop, Device, Faces, Residual, Split
 from pipeline.spectrum import spectrum
 from pipeline.store.reader import Store, open_store
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from detector.dataset import ClipDataset
     from detector.inference import Detector
     from detector.report.build import Report
-    from detector.report.selection import Selection
     from detector.runs import Run
     from detector.scan.results import ScanResult
     from detector.threshold import Calibration
@@ -88,7 +87,6 @@ def extract(
     `crop`, `residual` and `faces` default to the store's own, or to aligned, wrapped and insightface.
     `masks` adds where each fake differs from its original, which LTTD trains with.
     """
-    from pipeline.catalogue import list_dataset
     from pipeline.extraction import run
     from pipeline.perturb import parse_perturbations
 
@@ -99,8 +97,9 @@ def extract(
             raise DfpipeError(f"{name} must be 0 or more, not {number}.")
     choices = {"crop": crop, "residual": residual, "faces": faces}
     return run.extract(
-        list_dataset(dataset, root=root),
-        Path(out).expanduser().absolute(),
+        dataset,
+        local_path(out).absolute(),
+        data_root=root,
         splits=_several(split),
         compressions=[name.lower() for name in _several(compression)],
         perturbations=parse_perturbations(_several(perturb)),
@@ -127,7 +126,7 @@ def info(
     damaged = verify_store(open_store(store)) if verify else []
     opened = open_store(store)
     if sheet:
-        write_sheet(opened, Path(sheet))
+        write_sheet(opened, local_path(sheet))
     return StoreInfo(opened.path, opened.settings, opened.videos(), damaged, restored)
 
 
@@ -150,13 +149,18 @@ def train(
     overwrite: bool = False,
 ) -> Run:
     """Train a detector, choosing its checkpoint and threshold on validation videos."""
-    store = store if isinstance(store, Store) else open_store(store)
+    from pipeline.extraction.run import update_for_training
+
+    path = open_store(store.path if isinstance(store, Store) else store).path
+    out = out and local_path(out)
+    catalogue = update_for_training(path, device)
+    names = [stored.name if (stored := catalogue.lookup(str(it))) else it for it in _several(dataset)]
     from detector import training
 
     return training.train(
-        store,
+        open_store(path),
         model=model,
-        datasets=[_dataset_name(name, store) for name in _several(dataset)],
+        datasets=names,
         methods=_several(method),
         compressions=_several(compression),
         out=out,
@@ -172,11 +176,11 @@ def train(
     )
 
 
-def import_weights(file: PathLike, *, out: PathLike) -> Run:
+def import_weights(file: PathLike, *, out: PathLike, overwrite: bool = False) -> Run:
     """Make a run of the authors' PwTF or FTCN checkpoint."""
     from detector import import_weights
 
-    return import_weights.import_weights(file, out=out)
+    return import_weights.import_weights(file, out=out, overwrite=overwrite)
 
 
 def load_detector(run: Run | PathLike, *, device: Device = "auto") -> Detector:
@@ -207,8 +211,10 @@ def report(
     """
     from detector.report.build import build_report, prepare
     from detector.report.names import read_names
-    from detector.report.selection import select
+    from detector.report.selection import parse_split, select
     from detector.runs import newest_run, open_run
+    from pipeline.extraction.refresh import Catalogue
+    from pipeline.extraction.run import bring_up_to_date
 
     _require_choices(device=(device, Device))
     runs = [open_run(path) for path in _several(run)] or [newest_run()]
@@ -217,20 +223,22 @@ def report(
     store = open_store(store.path if isinstance(store, Store) else store or runs[0].store or DEFAULT_STORE)
     if not (splits := dict.fromkeys(_several(split) or runs[0].datasets)):
         raise DfpipeError("Name the test videos with --split, such as --split celebdf.")
-    choose = partial(
-        select,
-        runs=runs,
-        compressions=[name.lower() for name in _several(compression)],
-        names=read_names(Path(videos).expanduser()) if videos else None,
-    )
-    found = {typed: _find_split(typed, store, root, choose) for typed in splits}
-    folder = prepare(runs, store, Path(out).expanduser() if out else None, false_alarms)
-    for selection in chain(*found.values()):
-        store = _extract_missing(selection, store, device)
-    # Extraction has brought the catalogue up to date, with videos whose files have since been deleted.
+    names = read_names(local_path(videos)) if videos else None
+    compressions = [name.lower() for name in _several(compression)]
+    catalogue = Catalogue(store.path)
     selections = [
-        it for typed, old in found.items() for it in choose(typed, store.listings()[old[0].listing.name])
+        selection
+        for typed in map(str, splits)
+        for selection in select(
+            typed, catalogue.find(parse_split(typed)[0], root), runs, compressions=compressions, names=names
+        )
     ]
+    folder = prepare(runs, store, local_path(out) if out else None, false_alarms)
+    for it in selections:
+        bring_up_to_date(
+            catalogue, it.listing, it.entries, required=it.entries, max_clips=it.max_clips, device=device
+        )
+    store = open_store(store.path)
     return build_report(
         runs,
         store,
@@ -278,7 +286,7 @@ def iter_scan(
             run,
             paths,
             open_clips,
-            out=Path(out).expanduser() if out else None,
+            out=local_path(out) if out else None,
             false_alarms=false_alarms,
             max_clips=max_clips,
             device=device,
@@ -304,9 +312,12 @@ def demo(out: PathLike = "dfpipe-demo") -> Report:
     """Extract, train and report on synthetic videos made on the spot. It downloads nothing."""
     from pipeline.synthetic import make_dataset
 
-    out = Path(out)
+    out = local_path(out)
+    _require_own_demo(out)
     say(f"Making synthetic videos in {out / 'videos'}.")
-    store = extract(make_dataset(out / "videos"), out=out / "store.zarr", faces="cascade").store
+    with OutputFolder(make_folder(out / "videos")).draft() as draft:
+        listed = make_dataset(draft).name
+    store = extract(out / "videos" / listed, out=out / "store.zarr", faces="cascade").store
     run = train(store, model="spectral", size="tiny", out=out / "run", pretrained=False, overwrite=True)
     caveat = (
         "These videos are synthetic. The figures show that dfpipe works, and say nothing of real forgeries."
@@ -315,58 +326,18 @@ def demo(out: PathLike = "dfpipe-demo") -> Report:
     return report("synthetic", run=run, out=out / "report", caveat=caveat)
 
 
-def _find_split(
-    typed: str, store: Store, root: PathLike | None, choose: Callable[[str, Listing], list[Selection]]
-) -> list[Selection]:
-    """From the store where it has the whole split, so that the videos need not be at hand."""
-    from detector.report.selection import parse_split
+def _require_own_demo(out: Path) -> None:
+    """The demo replaces its run and adds to its store, so those must be an earlier demo's."""
+    from detector.run_folder import is_run, is_unused, read_own
+    from pipeline.store import root
 
-    name = parse_split(typed)[0]
-    stored = store.listings().get(_dataset_name(name, store))
-    if stored is None:
-        return choose(typed, _list_near(name, store, root))
-    with suppress(DfpipeError):  # the download may have grown since
-        selections = choose(typed, stored)
-        if not root and not any(it.missing_from(store.videos(stored.name)) for it in selections):
-            return selections
-    return choose(typed, _list_near(stored.source, store, root, home=stored.root))
-
-
-def _list_near(dataset: str, store: Store, root: PathLike | None, home: Path | None = None) -> Listing:
-    """Looks where the data set was, beside the store's other data, and then in the usual places."""
-    from pipeline.catalogue import list_dataset
-
-    neighbours = dict.fromkeys([home, *(other.root.parent for other in store.listings().values())])
-    for folder in [] if root else filter(None, neighbours):
-        with suppress(DfpipeError):
-            return list_dataset(dataset, root=folder)
-    return list_dataset(dataset, root=root)
-
-
-def _extract_missing(selection: Selection, store: Store, device: Device) -> Store:
-    from pipeline.extraction import run
-
-    listing = selection.listing
-    missing = selection.missing_from(store.videos(listing.name))
-    if missing:
-        say(f"The store lacks {len(missing)} videos of {selection.key}: extracting them from {listing.root}.")
-    elif listing == store.listings().get(listing.name):
-        return store
-    run.extract(
-        listing,
-        store.path,
-        splits=[] if selection.part == "all" else [selection.part],
-        compressions=[selection.compression] if selection.compression else [],
-        only={entry.path for entry in missing},
-        perturbations=[],
-        max_clips=selection.max_clips,
-        choices={},
-        workers=None,
-        scheduler=None,
-        device=device,
-        dry_run=False,
-    )
-    return open_store(store.path)
+    store, run = out / "store.zarr", out / "run"
+    is_own = not root.is_vacant(store) and open_store(store).listings().keys() == {"synthetic"}
+    if not (is_own or root.is_vacant(store)):
+        raise not_ours(store)
+    datasets = (read_own(run / "run.json") or {}).get("datasets", ["synthetic"])
+    if run.exists() and not is_unused(run) and not (is_own and is_run(run) and datasets == ["synthetic"]):
+        raise not_ours(run)
 
 
 def _run_to_scan_with(run: Run | PathLike | None) -> Run:
@@ -384,7 +355,7 @@ def _video_paths(videos: PathLike | Iterable[PathLike]) -> list[Path]:
     """One that does not exist is only one more bad file, unless there is nothing else."""
     from pipeline.catalogue import find_videos
 
-    paths = [Path(path).expanduser() for path in ([videos] if isinstance(videos, str | Path) else videos)]
+    paths = [local_path(path) for path in ([videos] if isinstance(videos, str | Path) else videos)]
     absent = [path for path in paths if not path.exists()]
     present = [path for path in paths if path.exists()]
     return find_videos(present or absent) + absent
@@ -408,12 +379,6 @@ def _clip_streams(run: Run, max_clips: int) -> Iterator[Callable[[Path], Isolate
             spread=True,
             face_model=face_model,
         )
-
-
-def _dataset_name(typed: str, store: Store) -> str:
-    from pipeline.catalogue import canonical_name
-
-    return typed if typed in store.listings() else canonical_name(typed) or typed
 
 
 def _several(value: object) -> list[Any]:

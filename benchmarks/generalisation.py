@@ -18,8 +18,8 @@ from rich.table import Table
 
 import dfpipe
 from detector.metrics import auc, interval, resampled_aucs, to_probabilities, video_score
-from detector.runs import replacing
 from detector.threshold import load_calibration
+from pipeline.files import replace_file
 
 POOL = ("ff++", "uadfv", "dfdc")
 NEVER_TRAINED_ON = "celebdf"
@@ -71,8 +71,7 @@ def measure(store, work, model, seed, left_out):
             if not path.exists():
                 detector = detector or dfpipe.load_detector(run)
                 rows = score_videos(detector, store, dataset, condition)
-                with replacing(path) as file:
-                    file.write_text(json.dumps(rows))
+                replace_file(path, json.dumps(rows))
             yield (condition, dataset), json.loads(path.read_text()), threshold
 
 

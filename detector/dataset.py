@@ -9,7 +9,9 @@ from torch.utils.data import Dataset
 
 from detector.inference import to_tensor
 from detector.training.selection import DEFAULT_COMPRESSION, select_videos
+from pipeline.catalogue.files import some
 from pipeline.errors import DfpipeError
+from pipeline.extraction.refresh import Catalogue
 from pipeline.records import Video
 from pipeline.settings import Split
 from pipeline.store.reader import Store, open_store
@@ -37,7 +39,7 @@ class ClipDataset(Dataset[dict[str, Any]]):
             raise DfpipeError(f"split must be train, val or test, not {split!r}.")
         if not set(arrays) <= set(get_args(Array)):
             raise DfpipeError(f"arrays must be a list of 'frames' and 'spectrum', not {arrays!r}.")
-        self._store = store if isinstance(store, Store) else open_store(store)
+        self._store, dataset = _up_to_date(store.path if isinstance(store, Store) else store, dataset)
         self._arrays: Sequence[str] = arrays
         self.videos = _videos(self._store, dataset, split, compression)
         # Places and not Clips, which would take gigabytes for a whole data set.
@@ -56,6 +58,23 @@ class ClipDataset(Dataset[dict[str, Any]]):
         arrays = {name: to_tensor(clip.arrays[name], torch.device("cpu")) for name in self._arrays}
         label = torch.tensor(video.label == "fake", dtype=torch.float32)
         return {**arrays, "label": label, "video": video.id, "track": clip.track}
+
+
+def _up_to_date(path: str | Path, dataset: str) -> tuple[Store, str]:
+    """The store as the user's files now describe it, and the data set's name there."""
+    catalogue = Catalogue(open_store(path).path)
+    for listing in catalogue.current():
+        catalogue.save(listing)
+    if not (stored := catalogue.lookup(dataset)):
+        return open_store(path), dataset
+    changed = [
+        key[1] for key in catalogue.changed_files(stored, stored.entries) if catalogue.rows[key].num_clips
+    ]
+    if changed:
+        raise DfpipeError(
+            f"{some(changed)} in {stored.root} changed after extraction: run `dfpipe extract` again."
+        )
+    return open_store(path), stored.name
 
 
 def _videos(store: Store, dataset: str, split: Split, compression: str | None) -> list[Video]:

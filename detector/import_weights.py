@@ -2,16 +2,18 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from detector.models import model_class
+from detector.run_folder import finish_run, lock_folder, place_for_run, start_run
 from detector.runs import Run, publish_run
-from detector.training.plan import clear_folder, lock_folder, require_writable
 from detector.weights import save_weights
 from pipeline.errors import DfpipeError
+from pipeline.files import local_path
 from pipeline.settings import Settings
 
 # Each rule rewrites one of our key names a step towards the authors', and they apply in order.
@@ -69,8 +71,8 @@ def import_weights(
     file: str | os.PathLike[str], *, out: str | os.PathLike[str], overwrite: bool = False
 ) -> Run:
     """Make a run of the authors' checkpoint. It has no threshold until it is calibrated."""
-    path, folder = Path(file), Path(out)
-    require_writable(folder, overwrite=overwrite)
+    path, folder = local_path(file), local_path(out)
+    place_for_run(folder, overwrite=overwrite)
     theirs = _read(path)
     name = (
         "pwtf" if any(key.startswith(("model.", "model_ft.", "TTE.", "STE.")) for key in theirs) else "ftcn"
@@ -94,10 +96,10 @@ def import_weights(
         started_from=str(path.resolve()),
     )
     with lock_folder(folder):
-        require_writable(folder, overwrite=overwrite)
-        clear_folder(folder)
-        save_weights(state, folder)
-        return publish_run(run, [])
+        start_run(place := place_for_run(folder, overwrite=overwrite))
+        save_weights(state, place)
+        publish_run(replace(run, path=place), [])
+        return finish_run(place, folder)
 
 
 def _authors_key(key: str, model: str) -> str:

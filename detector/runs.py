@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,25 +14,22 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from detector.metrics import auc
 from pipeline.errors import DfpipeError
+from pipeline.files import file_sha256, local_path, replace_file
+from pipeline.fingerprint import Fingerprint
 from pipeline.records import Label
 from pipeline.settings import Settings, Split
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD_FILE = "run.json"  # written last: a run that has it is finished
 WEIGHTS_FILE = "weights.safetensors"
 VIDEOS_FILE = "videos.jsonl"
+SCORES_FILE = "scores.sqlite"
+CALIBRATION_FILE = "calibration.json"
 PLAN_FILE = "plan.json"  # written first, by training
 
 Size = Literal["paper", "tiny"]
-
-
-@dataclass(frozen=True)
-class Fingerprint:
-    """What survives re-encoding, so that a copy of a training video can be found among test videos."""
-
-    thumbnail: list[int] | None  # `Outcome.thumbnail`
-    motion: list[float]  # of the video's first clip
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,9 @@ class Run:
     started_from: str | None = None  # the run of `--init`, or the imported file
     epoch: int | None = None  # the one whose weights were kept, from 1
     validation_auc: float | None = None
+    checkpoints: int | None = None  # that the validation videos chose among; format 1 did not count them
     weights_sha256: str = ""
+    videos_sha256: str | None = None  # None in format 1
     finished: str = ""  # ISO 8601, UTC
 
     @property
@@ -78,7 +78,38 @@ class Run:
         """The videos that it was trained and validated on."""
         adapter = TypeAdapter(SeenVideo)
         with _reading(self.path, VIDEOS_FILE) as file:
-            return [adapter.validate_python(json.loads(line)) for line in file.read_bytes().splitlines()]
+            content = file.read_bytes()
+            videos = [adapter.validate_python(json.loads(line)) for line in content.splitlines()]
+            if not self._is_whole(content, videos):
+                raise ValueError("the list is not the one that was written")
+            return videos
+
+    @property
+    def num_checkpoints(self) -> int:
+        """How many sets of weights the validation videos chose among, at most."""
+        stages = [self.config, *(it for it in self.config.values() if isinstance(it, dict))]
+        validations = (math.ceil(it.get("epochs", 1) / it.get("validate_every", 1)) for it in stages)
+        return self.checkpoints or math.prod(validations)
+
+    def _is_whole(self, content: bytes, videos: list[SeenVideo]) -> bool:
+        """Format 1 has no hash, but its list ends with the videos that the threshold and the AUC came
+        from.
+        """
+        if self.videos_sha256 or self.validation_auc is None:
+            return self.videos_sha256 in (None, hashlib.sha256(content).hexdigest())
+        scored = [video for video in videos if video.score is not None]
+        calibration = self.path / CALIBRATION_FILE
+        record = json.loads(calibration.read_bytes()) if calibration.is_file() else {"videos": []}
+        genuine = record["videos"] + record.get("earlier_videos", [])
+        validated = {it["sha256"] for it in genuine if not it["group"].startswith("calibration/")}
+        return (
+            validated <= {video.sha256 for video in videos}
+            and len({video.label for video in scored}) == 2
+            and math.isclose(
+                auc([it.label == "fake" for it in scored], [it.score or 0 for it in scored]),
+                self.validation_auc,
+            )
+        )
 
     @property
     def validation_scores(self) -> dict[str, float]:
@@ -99,7 +130,7 @@ class Run:
 def open_run(path: Run | str | os.PathLike[str]) -> Run:
     if isinstance(path, Run):
         return path
-    folder = Path(path)
+    folder = local_path(path)
     if not (folder / RECORD_FILE).is_file():
         if (folder / PLAN_FILE).is_file():
             raise DfpipeError(f"The run {folder} is not finished: repeat its `dfpipe train` with --resume.")
@@ -124,14 +155,14 @@ def newest_run(parent: str | os.PathLike[str] = "runs") -> Run:
 
 def publish_run(run: Run, videos: Iterable[SeenVideo]) -> Run:
     """Finish a run whose weights are in place."""
-    with replacing(run.path / VIDEOS_FILE) as file:
-        file.write_text("".join(json.dumps(asdict(video)) + "\n" for video in videos))
+    lines = "".join(json.dumps(asdict(video)) + "\n" for video in videos).encode()
+    replace_file(run.path / VIDEOS_FILE, lines)
     record = {"format_version": FORMAT_VERSION, **asdict(run)}
     del record["path"]
     record["weights_sha256"] = file_sha256(run.weights_path)
     record["finished"] = datetime.now(UTC).isoformat(timespec="microseconds")
-    with replacing(run.path / RECORD_FILE) as file:
-        file.write_text(json.dumps(record, indent=2, default=str) + "\n")
+    record["videos_sha256"] = hashlib.sha256(lines).hexdigest()
+    replace_file(run.path / RECORD_FILE, json.dumps(record, indent=2, default=str) + "\n")
     return open_run(run.path)
 
 
@@ -141,24 +172,6 @@ def require_version(folder: Path, version: int) -> None:
             f"The run {folder} has format version {version}, and this release reads up to {FORMAT_VERSION}: "
             "upgrade dfpipe."
         )
-
-
-def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A file to write, which then takes the place of `path`: a crash leaves the old one or the new one."""
-    partial = path.with_name(path.name + ".partial")
-    try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @contextmanager

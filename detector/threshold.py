@@ -9,24 +9,26 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
 from pydantic import BaseModel, PrivateAttr, ValidationError
 from scipy.special import betaincinv, expit, logit, ndtri
 
 from detector.metrics import video_score
 from detector.pages import formats
-from detector.runs import replacing
+from detector.runs import CALIBRATION_FILE, open_run
 from pipeline.errors import DfpipeError
+from pipeline.files import replace_file
+from pipeline.fingerprint import Fingerprint
+from pipeline.footage import Footage, independent_units
 from pipeline.records import Clip
 from pipeline.settings import CLIP_FRAMES
 
-FILE_NAME = "calibration.json"
-VERSION = 1
+VERSION = 2
 CONFIDENCE = 0.95
 FALSE_ALARMS = 0.05
+LEAST_FALSE_ALARMS = 1e-6  # it would take three million genuine videos
 STRETCH_SECONDS = 8.0  # ten forged seconds hold a whole stretch, wherever the clips' borders fall
 
 
@@ -108,30 +110,24 @@ class GenuineVideo(BaseModel):
     group: str
     thumbnail: list[int] | None
     motion: list[float]  # of its first clip
+    traces: tuple[str, ...] = ()
+    source: str | None = None  # the same for copies of one video; by default its group
     clips: list[ScoredClip]
 
     @classmethod
-    def of(
-        cls,
-        clips: Sequence[Clip],
-        probabilities: ArrayLike,
-        *,
-        name: str,
-        sha256: str | None,
-        group: str,
-        thumbnail: list[int] | None,
-    ) -> Self:
-        """From all of a video's clips in time order, and their probabilities of being fake."""
-        pairs = zip(clips, np.asarray(probabilities).tolist(), strict=True)
-        scored = [ScoredClip.of(clip, probability) for clip, probability in pairs]
+    def of(cls, name: str, footage: Footage, clips: Sequence[ScoredClip], *, source: str) -> Self:
+        assert footage.fingerprint
+        texts: dict[str, Any] = {"name": name, "group": footage.group, "source": source}
         return cls(
-            name=name.encode(errors="replace").decode(),
-            sha256=sha256,
-            group=group.encode(errors="replace").decode(),
-            thumbnail=thumbnail,
-            motion=clips[0].motion,
-            clips=scored,
+            **{key: text.encode(errors="replace").decode() for key, text in texts.items()}
+            | vars(footage.fingerprint),
+            sha256=footage.sha256,
+            clips=list(clips),
         )
+
+    @property
+    def footage(self) -> Footage:
+        return Footage(self.group, self.sha256, Fingerprint(self.thumbnail, self.motion, self.traces))
 
 
 @dataclass(frozen=True)
@@ -148,12 +144,23 @@ class Calibration(BaseModel):
     videos: list[GenuineVideo]
     false_alarms: float = FALSE_ALARMS  # the rate to aim for unless another is asked for
     earlier_videos: list[GenuineVideo] = []  # of thresholds since replaced; they stay unfit as tests
+    checkpoints: int = 1  # that these same videos helped to choose among
     _summaries: dict[float, tuple[np.ndarray, float]] = PrivateAttr(default_factory=dict)
 
     @property
     def num_sources(self) -> int:
-        """Videos of one group are not independent evidence, and count once."""
-        return len({video.group for video in self.videos})
+        return len(set(self.units))
+
+    @cached_property
+    def units(self) -> list[str]:
+        """Videos of one source or one person are not independent evidence, and count once."""
+        sources = [video.source or video.group for video in self.videos]
+        return independent_units(sources, [video.group for video in self.videos])
+
+    @property
+    def risk(self) -> float:
+        """The bound must hold for every checkpoint that might have been kept, so they share the 5 %."""
+        return (1 - CONFIDENCE) / self.checkpoints
 
     @cached_property
     def frame_rates(self) -> tuple[float, float]:
@@ -178,7 +185,7 @@ class Calibration(BaseModel):
         times = max(1.0, chances(clips, seconds) / usual_chances)
         count = len(peaks)
         rank = np.arange(1, count + 1)
-        usual_rates = betaincinv(rank, count - rank + 1, CONFIDENCE)
+        usual_rates = betaincinv(rank, count - rank + 1, 1 - self.risk)
         rates = 1 - (1 - usual_rates) ** times
         chosen = max(0, int(np.searchsorted(rates, asked, side="right")) - 1)
         threshold = float(peaks[chosen])
@@ -195,8 +202,8 @@ class Calibration(BaseModel):
         """Each source's peak, highest first, and the median video's chances."""
         if seconds not in self._summaries:
             peaks: dict[str, float] = defaultdict(float)
-            for video in self.videos:
-                peaks[video.group] = max(peaks[video.group], peak(video.clips, seconds))
+            for unit, video in zip(self.units, self.videos, strict=True):
+                peaks[unit] = max(peaks[unit], peak(video.clips, seconds))
             usual = float(np.median([chances(video.clips, seconds) for video in self.videos]))
             self._summaries[seconds] = np.sort(list(peaks.values()))[::-1], usual
         return self._summaries[seconds]
@@ -209,19 +216,22 @@ class Calibration(BaseModel):
             f"{sources} of {self.data}: at most {point.false_alarms:.1%} false alarms on videos like those, "
             f"with {CONFIDENCE:.0%} confidence."
         )
+        if self.checkpoints > 1:
+            text += f" The bound allows for their having also chosen among {self.checkpoints} checkpoints."
         if point.false_alarms > point.asked:
-            needed = int(np.ceil(np.log1p(-CONFIDENCE) / np.log1p(-point.asked)))
+            needed = int(np.ceil(np.log(self.risk) / np.log1p(-point.asked)))
             text += f" That is too few videos for the {100 * point.asked:g}% asked for, which takes {needed}."
         return text
 
     def save(self, run_folder: Path) -> None:
-        with replacing(run_folder / FILE_NAME) as file:
-            file.write_text(self.model_dump_json(), encoding="utf-8")
+        replace_file(run_folder / CALIBRATION_FILE, self.model_dump_json())
 
 
 def require_rate(false_alarms: float | None) -> None:
-    if false_alarms is not None and not 0 < false_alarms < 1:
-        raise DfpipeError(f"false_alarms is {false_alarms}: give a rate between 0 and 1, such as 0.05.")
+    if false_alarms is not None and not LEAST_FALSE_ALARMS <= false_alarms < 1:
+        raise DfpipeError(
+            f"false_alarms is {false_alarms}: give a rate between 0.000001 and 1, such as 0.05."
+        )
 
 
 class _Versioned(BaseModel):
@@ -230,13 +240,17 @@ class _Versioned(BaseModel):
 
 def load_calibration(run_folder: Path) -> Calibration | None:
     """None where the run has no threshold, as with imported weights."""
-    path = run_folder / FILE_NAME
+    path = run_folder / CALIBRATION_FILE
     if not path.exists():
         return None
     text = path.read_bytes()
     try:
         if (version := _Versioned.model_validate_json(text).version) > VERSION:
             raise DfpipeError(f"{path} has format {version} and this dfpipe reads {VERSION}: upgrade dfpipe.")
-        return Calibration.model_validate_json(text)
+        calibration = Calibration.model_validate_json(text)
     except ValidationError as error:
         raise DfpipeError(f"{path} is damaged: delete it and run `dfpipe calibrate`.") from error
+    if version == 1 and calibration.data.startswith("the validation split"):
+        calibration.checkpoints = open_run(run_folder).num_checkpoints
+    calibration.version = VERSION
+    return calibration

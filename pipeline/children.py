@@ -7,12 +7,13 @@ import queue
 import subprocess
 import sys
 import threading
+import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any, Self
 
 from pipeline import heartbeat
-from pipeline.errors import DfpipeError, Setback
+from pipeline.errors import BugError, DfpipeError, Setback
 
 DEFAULT_STALL_SECONDS = 60
 _IMPORT_SECONDS = 600  # a cluster's file system can be that slow when every node starts at once
@@ -24,11 +25,20 @@ _KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD
 CHILD_ENVIRONMENT = dict.fromkeys(_THREAD_COUNTS, "1") | _KEEP_BUFFERS
 
 
+def stall_seconds() -> float:
+    """How long work may make no progress before it is given up."""
+    text = os.environ.get("DFPIPE_STALL_SECONDS") or str(DEFAULT_STALL_SECONDS)
+    with suppress(ValueError):
+        if 0 < float(text) < 1e9:
+            return float(text)
+    raise DfpipeError(f"DFPIPE_STALL_SECONDS is {text!r}: set it to a number of seconds, such as 120.")
+
+
 class Children:
     """Starts one process for each thread that calls it at once, and keeps them for later calls."""
 
     def __init__(self) -> None:
-        self._stall_seconds = float(os.environ.get("DFPIPE_STALL_SECONDS", DEFAULT_STALL_SECONDS))
+        self._stall_seconds = stall_seconds()
         self._idle: list[_Child] = []
         self._all: set[_Child] = set()
         self._lock = threading.Lock()
@@ -160,7 +170,7 @@ def serve(module: str) -> None:
         except (DfpipeError, Setback) as error:
             reply("done", error)
         except Exception as error:
-            reply("done", Setback(f"an error in dfpipe ({type(error).__name__}: {error})"))
+            reply("done", BugError(f"{type(error).__name__}: {error}", traceback.format_exc()))
         else:
             reply("done")
 

@@ -13,6 +13,7 @@ from pipeline.crops import clip_transform, cut_crops, find_jump, measure_motion
 from pipeline.errors import VideoError, reading_source
 from pipeline.faces.detectors import load_face_detector, overlaps
 from pipeline.faces.tracker import MIN_OVERLAP, Tracker
+from pipeline.fingerprint import Tracer
 from pipeline.records import Clip, Outcome
 from pipeline.settings import CLIP_FRAMES, Device, Settings
 from pipeline.spectrum_device import with_spectra
@@ -45,6 +46,7 @@ class ClipStream:
         self._detector = load_face_detector(self.settings.faces, self.face_model)
         self._numbers = count()
         self._saw_face = False
+        tracer = Tracer()
         try:
             with reading_source(), open_video(Path(self.path)) as decoder:
                 self.duration_seconds = decoder.duration_seconds
@@ -56,7 +58,9 @@ class ClipStream:
                 )
                 for clip in with_spectra(clips, self.settings.residual, self.device):
                     self.outcome.num_clips += 1
+                    tracer.add(clip)
                     yield clip
+                self.outcome.traces = tracer.traces()
                 self._conclude(decoder)
         except VideoError as error:
             self.outcome = Outcome("failed", str(error))

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.children import Children
-from pipeline.errors import Setback
+from pipeline.errors import Setback, log_if_bug
 from pipeline.records import Clip, Outcome
 from pipeline.settings import Settings
 
@@ -27,6 +27,7 @@ class IsolatedClips:
                 else:
                     self.outcome = item
         except Setback as setback:
+            log_if_bug(setback, self._arguments[0])
             self.outcome = Outcome("failed", str(setback))
 
 

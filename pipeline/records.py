@@ -1,6 +1,6 @@
 """The records that pass between the catalogue, extraction, the store and the detectors."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -99,3 +99,4 @@ class Outcome:
     num_frames: int = 0  # decoded
     max_clips: int = 0  # the limit that stopped decoding; 0 where the video was read to its end
     thumbnail: list[int] | None = None  # 16 x 16 gray levels of the whole frame that starts the first clip
+    traces: Sequence[str] | None = None  # see `Fingerprint`; None in format 1, which kept none

@@ -1,16 +1,21 @@
 """A contact sheet: crops and spectra of videos from all over a store."""
 
+import io
 from itertools import groupby, zip_longest
 from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from pipeline.errors import DfpipeError
+from pipeline.files import has_mark, make_folder, not_ours, replace_file
 from pipeline.records import Clip, Video
 from pipeline.store.reader import Store
 
 MAX_VIDEOS = 60
+_MARK = "dfpipe info --sheet"
 _COLUMNS = 5
 _SIDE = 112
 _CAPTION = 32
@@ -20,6 +25,8 @@ def write_sheet(store: Store, file: Path) -> None:
     """For each video: the first and last frame of its main face's middle clip, and that clip's flicker."""
     if file.suffix.lower() != ".png":
         raise DfpipeError(f"The sheet is a PNG: name a file that ends in .png, not {file}.")
+    if file.exists() and not has_mark(file, _MARK):
+        raise not_ours(file)
     tiles = []
     for video in _varied([video for video in store.videos() if video.num_clips]):
         clips = store.main_clips(video)
@@ -29,8 +36,11 @@ def write_sheet(store: Store, file: Path) -> None:
     columns = min(_COLUMNS, len(tiles))
     tiles += [np.full_like(tiles[0], 255)] * (-len(tiles) % columns)
     sheet = np.vstack([np.hstack(tiles[row : row + columns]) for row in range(0, len(tiles), columns)])
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_bytes(cv2.imencode(".png", sheet)[1].tobytes())
+    png, text = io.BytesIO(), PngInfo()
+    text.add_text("Software", _MARK)
+    Image.fromarray(sheet[..., ::-1]).save(png, "PNG", pnginfo=text, compress_level=1)
+    make_folder(file.parent)
+    replace_file(file, png.getvalue())
 
 
 def _varied(videos: list[Video]) -> list[Video]:

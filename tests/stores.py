@@ -36,7 +36,7 @@ def write_store(path, videos, *, name="made", settings=None, perturbation=None, 
         for entry, clips in videos:
             sha256 = hashlib.sha256(f"{name}/{entry.path}".encode()).hexdigest()
             thumbnail = np.random.default_rng(int(sha256, 16)).integers(0, 256, 256).tolist()
-            outcome = Outcome("ok", None, len(clips), 32 * len(clips), 0, thumbnail)
+            outcome = Outcome("ok", None, len(clips), 32 * len(clips), 0, thumbnail, ())
             if not clips:
                 outcome = Outcome("no_face", "no face found")
             pixels.write(

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import unicodedata
 from collections import Counter, defaultdict
 
 import pytest
@@ -191,13 +192,14 @@ def test_celebdf_editions(data):
     celeb(data / "Celeb-DF-v2" / "Celeb-DF-v2")
     fakes = [f"Celeb-synthesis/{way}/id0_id1_0000.mp4" for way in ("FaceSwap/SimSwap", "FaceReenact/DaGAN")]
     touch(celeb(data / "Celeb-DF++", listed=f"0 {fakes[0]}\n1 Celeb-real/id5_0000.mp4"), *fakes)
-    for name, folder in [
-        ("celebdf", "Celeb-DF-v2"),
-        ("celeb-df-v1", "Celeb-DF"),
-        ("Celeb-DF++", "Celeb-DF++"),
+    for name, folder, stored_as in [
+        ("celebdf", "Celeb-DF-v2", "celebdf"),
+        ("Celeb-DF", "Celeb-DF-v2", "celebdf"),
+        ("celeb-df-v1", "Celeb-DF", "celebdf-v1"),
+        ("Celeb-DF++", "Celeb-DF++", "celebdf++"),
     ]:
         listing = list_dataset(name, root=data)
-        assert (listing.name, listing.root.name) == ("celebdf", folder)
+        assert (listing.name, listing.root.name) == (stored_as, folder)
     entries = by_path(listing)
     assert [(entries[path].method, entries[path].split) for path in fakes] == [
         ("SimSwap", "test"),
@@ -384,3 +386,30 @@ def test_the_search_leaves_a_large_unrelated_tree_alone(data, monkeypatch):
     monkeypatch.setattr(os, "scandir", lambda folder: read.append(folder) or scandir(folder))
     assert len(list_dataset("ff++", root=data).entries) == 15
     assert len(read) < 40
+
+
+def test_celebdf_editions_by_the_folders_that_they_unpack_as(data):
+    for folder in ("Celeb-DF", "Celeb-DF-v3"):
+        celeb(data / folder)
+    found = {
+        name: list_dataset(name, root=data).root.name for name in ("celeb-df-v1", "celeb-df++", "celebdf")
+    }
+    assert found == {"celeb-df-v1": "Celeb-DF", "celeb-df++": "Celeb-DF-v3", "celebdf": "Celeb-DF"}
+    with pytest.raises(DfpipeError, match="No celeb-df-v2 videos"):
+        list_dataset("celeb-df-v2", root=data)
+    celeb(data / "Celeb-DF", listed="".join(f"1 Celeb-real/id{n}_0000.mp4\n" for n in range(518)))
+    assert list_dataset("celeb-df-v2", root=data).name == "celebdf"
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+def test_kodf_as_ai_hub_hands_it_out(data, form):
+    for part, word, person in [("1.Training", "train", "0a1b"), ("2.Validation", "validate", "9f8e")]:
+        top = f"딥페이크 변조 영상/{part}/원천데이터/{word}"
+        paths = [
+            f"{top}_원본/원본12/{person}/{person}_001.mp4",
+            f"{top}_변조/fsgan3/{person}/{person}_77_1_0010.mp4",
+        ]
+        touch(data, *(unicodedata.normalize(form, path) for path in paths))
+    entries = list_dataset("kodf", root=data).entries
+    tested = {(entry.label, entry.method, entry.group) for entry in entries if entry.split == "test"}
+    assert len(entries) == 4 and tested == {("real", None, "kodf/9f8e"), ("fake", "fsgan", "kodf/9f8e")}

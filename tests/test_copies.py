@@ -1,7 +1,7 @@
 import numpy as np
 
-from detector.report import copies
-from detector.runs import Fingerprint
+from pipeline import fingerprint as copies
+from pipeline.fingerprint import Fingerprint
 
 
 def prints(pictures, motions):
@@ -12,7 +12,8 @@ def prints(pictures, motions):
 
 
 def find(candidates, known):
-    return copies.find_copies(candidates, known, [str(index) for index in range(len(known))]).tolist()
+    pairs = copies.find_copies(candidates, known, [str(index) for index in range(len(known))])
+    return [min((of for copy, of in pairs if copy == index), default=-1) for index in range(len(candidates))]
 
 
 def test_a_distinct_picture_is_enough_however_the_blocks_fall(monkeypatch):

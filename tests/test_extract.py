@@ -16,6 +16,7 @@ import dfpipe
 from cli import main
 from pipeline.clips import ClipStream
 from pipeline.store.arrays import ArrayWriter
+from pipeline.synthetic import head_frames, write_video
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +31,7 @@ def template(tmp_path_factory):
 def decoded(template, tmp_path, monkeypatch):
     """Works in a folder with `mine` and its store, and lists the videos that are decoded from now on."""
     monkeypatch.chdir(shutil.copytree(template, tmp_path / "work"))
+    extract()  # the store follows the copy
     names, iterate = [], ClipStream.__iter__
     monkeypatch.setattr(ClipStream, "__iter__", lambda self: names.append(self.path.name) or iterate(self))
     return names
@@ -113,7 +115,8 @@ def test_a_passing_failure_loses_no_clip(decoded, monkeypatch):
 
 def test_a_poster_that_uses_up_max_clips_is_not_taught_as_fake(decoded, tmp_path):
     encode(tmp_path / "work/poster.mp4", [scene((0, 96, 72, 60))] * 70)
-    make_folder(tmp_path / "work/more", num_pairs=3)
+    for seed, name in enumerate(["real/rr", "fake/ff", "real/rrr", "fake/fff"]):
+        write_video(tmp_path / f"work/more/{name}.mp4", head_frames(seed, num_frames=32))
     rows = [
         f"more/{label}/{label[0] * n}.mp4,{label},{split}"
         for label in ("real", "fake")
@@ -195,7 +198,6 @@ def test_work_that_will_not_fit_is_refused_and_a_dry_run_changes_nothing(decoded
         ("extract --dataset mine --faces insightface", "--faces cascade"),
         ("extract --dataset mine --out mine", "not a dfpipe store"),
         ("extract --dataset mine --out mine/real/r.mp4", "not a dfpipe store"),
-        ("extract --dataset other/mine", "rename"),
         ("extract --dataset mine --perturb noise:9", "1 to 5"),
         ("info --store nowhere", "dfpipe extract"),
         ("info --sheet sheet.jpg", ".png"),
@@ -203,7 +205,6 @@ def test_work_that_will_not_fit_is_refused_and_a_dry_run_changes_nothing(decoded
 )
 def test_a_mistake_gets_one_sentence_and_changes_nothing(decoded, tmp_path, arguments, remedy):
     (tmp_path / "work/empty").mkdir()
-    encode(tmp_path / "work/other/mine/real/r.mp4", swaying(2))
     before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
     result = run(*arguments.split())
     assert result.exit_code == 1 and remedy in result.stderr and len(result.stderr.splitlines()) == 1

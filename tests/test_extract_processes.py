@@ -19,7 +19,6 @@ from videos import make_folder
 import dfpipe
 from pipeline.children import Children
 from pipeline.errors import Setback
-from pipeline.extraction import space
 from pipeline.extraction.runners import open_runner
 from pipeline.extraction.work import Work
 from pipeline.settings import Settings
@@ -148,49 +147,40 @@ def test_another_hosts_work_is_cleared_only_once_it_is_old(tmp_path):
         assert live.exists() and not dead.exists()
 
 
-def test_a_video_that_hangs_fails_alone_and_is_tried_again(videos, tmp_path, monkeypatch):
-    monkeypatch.setenv("DFPIPE_STALL_SECONDS", "4")
+def test_a_pipe_fails_at_once_and_is_tried_again(videos, tmp_path):
     folder = tmp_path / "mine"
     folder.mkdir()
     shutil.copy(videos / "real/r.mp4", folder / "fine.mp4")
-    (folder / "stalled.mp4").touch()
-
-    def stall(*arguments, estimate=space.estimate):
-        """After the listing, opening the file starts to block, as on a mount that has gone away."""
-        (folder / "stalled.mp4").unlink()
-        os.mkfifo(folder / "stalled.mp4")
-        return estimate(*arguments)
-
+    os.mkfifo(folder / "stalled.mp4")
     options = {"out": tmp_path / "store", "faces": "cascade"}
-    with monkeypatch.context() as patch:
-        patch.setattr(space, "estimate", stall)
-        fine, stalled = dfpipe.extract(folder, workers=1, **options).videos
-    assert (fine.status, stalled.status, stalled.reason) == (
-        "ok",
-        "failed",
-        "reading it made no progress for 4 s",
-    )
+    fine, stalled = dfpipe.extract(folder, workers=1, **options).videos
+    assert (fine.status, stalled.status) == ("ok", "failed") and "pipe" in stalled.reason
     (folder / "stalled.mp4").unlink()
     shutil.copy(videos / "real/rr.mp4", folder / "stalled.mp4")
     assert [video.status for video in dfpipe.extract(folder, workers=0, **options).videos] == ["ok", "ok"]
 
 
-def test_a_crash_fails_only_its_job_and_a_passing_one_fails_none(tmp_path, monkeypatch):
+def test_a_crash_or_a_hang_fails_only_its_job_and_a_passing_one_fails_none(tmp_path, monkeypatch):
+    monkeypatch.setenv("DFPIPE_STALL_SECONDS", "2")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     (tmp_path / "crashing.py").write_text(
-        "import os, signal\n"
+        "import os, signal, time\n"
         "def job(work, name):\n"
         "    first = not (work.root / name).exists()\n"
         "    (work.root / name).touch()\n"
         "    if name == 'always' or (name == 'once' and first):\n"
         "        os.kill(os.getpid(), signal.SIGSEGV)\n"
+        "    time.sleep(1000 * (name == 'hang'))\n"
         "    yield 1 / (name != 'bug')\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
     work = Work(tmp_path, Staging(tmp_path, tmp_path), Settings(), "cpu", None)
     with open_runner(work, ".", workers=2, scheduler=None, num_jobs=5) as run:
-        results = dict(run("crashing:job", ["a", "always", "once", "bug", "b"]))
-    assert {name for name, result in results.items() if result != 1} == {"always", "bug"}
+        results = dict(run("crashing:job", ["a", "always", "once", "bug", "hang", "b"]))
+    assert {name for name, result in results.items() if result != 1} == {"always", "bug", "hang"}
     assert "crashed" in str(results["always"]) and "ZeroDivisionError" in str(results["bug"])
+    assert str(results["hang"]) == "reading it made no progress for 2 s"
+    assert "yield 1 / (name" in Path(str(results["bug"]).rpartition(" is in ")[2]).read_text()
 
 
 def test_children_are_kept_between_calls_and_end_with_their_pool():
@@ -234,3 +224,10 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_store(start, extract, tmp_
     assert "8 ok" in finish(process)
     assert contents(tmp_path / "store") == uninterrupted
     assert workers[1].children() == []
+
+    shutil.rmtree(tmp_path / "store")
+    process = extract(f"--scheduler={address}", DFPIPE_STALL_SECONDS="3")
+    wait_for(lambda: published(tmp_path))
+    workers[1].kill()
+    output = process.communicate(timeout=60)[0]
+    assert process.returncode == 1 and "no workers left" in output and "Traceback" not in output

@@ -105,7 +105,7 @@ def test_a_run_that_cannot_be_trusted_is_refused(tmp_path):
     with pytest.raises(DfpipeError, match="missing or altered"):
         load_detector(folder)
     record.write_text(json.dumps(json.loads(record.read_text()) | {"format_version": 99}))
-    with pytest.raises(DfpipeError, match="format version 99, and this release reads up to 1"):
+    with pytest.raises(DfpipeError, match="format version 99, and this release reads up to 2"):
         open_run(folder)
     record.write_text("{")
     with pytest.raises(DfpipeError, match="damaged"):

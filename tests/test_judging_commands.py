@@ -48,7 +48,7 @@ def run(tmp_path_factory, data, monkeypatch):
 
 def test_report_extracts_what_is_missing_and_scan_gives_the_same_scores(run, data, tmp_path):
     first = command("report", "--split", "Celeb-DF", "--out", tmp_path)
-    assert "lacks 2 videos of Celeb-DF" in first.stderr
+    assert "lacks 2 videos of celebdf" in first.stderr
     assert "3 listed, 2 found, 2 scored" in first.stdout
     assert json.loads((tmp_path / "metrics.json").read_text())["Celeb-DF"]["auc"] is not None
     with (tmp_path / "scores.csv").open() as file:

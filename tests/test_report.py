@@ -17,6 +17,8 @@ from detector.report.terminal import show_report
 from detector.runs import publish_run
 from detector.threshold import GenuineVideo, load_calibration
 from pipeline.errors import DfpipeError
+from pipeline.fingerprint import Fingerprint
+from pipeline.footage import Footage
 from pipeline.records import Entry
 from pipeline.settings import Settings
 from pipeline.store.reader import open_store
@@ -214,7 +216,7 @@ def test_seen_footage_is_refused_under_any_name(run, store):
     ]
     calibration = load_calibration(run.path)
     genuine = GenuineVideo.of(
-        store.clips(calibrated), [0.1], name="mine.mp4", sha256=calibrated.sha256, group="x", thumbnail=None
+        "mine.mp4", Footage("x", calibrated.sha256, Fingerprint(None, [])), [], source="x"
     )
     calibration.model_copy(update={"earlier_videos": [genuine]}).save(run.path)
 

@@ -39,18 +39,21 @@ def losses(run):
 def test_a_killed_run_resumes_to_the_same_weights(store, uninterrupted, tmp_path):
     script = f"""
 import os, signal, torch
+from pathlib import Path
 from detector.training import train
 
 torch.set_num_threads({torch.get_num_threads()})
-save = torch.save
+sync = os.fsync
 
-def die_while_saving(contents, file):
-    save(contents, file)
-    if "stages" not in file.parts[-3:] and contents["state"]["step"] == 4:
-        os.truncate(file, 1000)
-        os.kill(os.getpid(), signal.SIGKILL)
+def die_while_saving(file):
+    written = Path(os.readlink(f"/proc/self/fd/{{file}}"))
+    if "stages" not in written.parts and written.read_bytes().startswith(b"PK"):
+        if torch.load(written)["state"]["step"] == 4:
+            os.truncate(file, 1000)
+            os.kill(os.getpid(), signal.SIGKILL)
+    sync(file)
 
-torch.save = die_while_saving
+os.fsync = die_while_saving
 train({str(store.path)!r}, out={str(tmp_path)!r}, **{TWO_STAGES!r})
 """
     assert subprocess.run([sys.executable, "-c", script], env=ENVIRONMENT).returncode == -signal.SIGKILL

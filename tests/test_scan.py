@@ -12,7 +12,7 @@ from stores import make_clip
 from training_data import PATCH, synthetic_frames
 
 from detector.models import model_class
-from detector.runs import Fingerprint, publish_run
+from detector.runs import publish_run
 from detector.scan import evidence
 from detector.scan.calibration import calibrate_run
 from detector.scan.scanning import scan_videos
@@ -22,6 +22,7 @@ from detector.scan.watch import Watched, WatchedClip
 from detector.threshold import Calibration, GenuineVideo, load_calibration
 from detector.weights import save_weights
 from pipeline.errors import DfpipeError
+from pipeline.fingerprint import Fingerprint
 from pipeline.records import Outcome
 
 STEP = 32 / 30
@@ -227,7 +228,8 @@ def test_calibration_leaves_out_training_videos_and_counts_copies_once(run, tmp_
         "encoded": stream(4),
     }
     streams["empty"] = Stream([], Outcome("no_face", "no face found"))
-    seen, encoded = run.videos[0], Fingerprint(stream(4).outcome.thumbnail, clip(False).motion)
+    seen = replace(run.videos[0], label="real")
+    encoded = Fingerprint(stream(4).outcome.thumbnail, clip(False).motion)
     trained = [
         replace(seen, sha256=hashlib.sha256(b"trained").hexdigest()),
         replace(seen, fingerprint=encoded),

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from detector.runs import Fingerprint, SeenVideo
+from detector.leakage import Exposure
 from detector.training.selection import select_videos
 from pipeline.errors import DfpipeError
+from pipeline.footage import Footage
 from pipeline.records import Entry, Listing, Video
 
 
@@ -30,7 +31,12 @@ def basics(dataset="mine", **more):
 def catalogue(videos, unextracted=()):
     entries = [Entry(v.path, v.label, v.split, v.group) for v in [*videos, *unextracted]]
     listings = {"all": Listing("all", Path(), entries, "all")}
-    return SimpleNamespace(path=Path("store.zarr"), videos=lambda: videos, listings=lambda: listings)
+    return SimpleNamespace(
+        path=Path("store.zarr"),
+        videos=lambda: videos,
+        listings=lambda: listings,
+        footage=lambda it: Footage(it.group, it.sha256),
+    )
 
 
 def paths(videos):
@@ -84,7 +90,7 @@ def test_what_is_left_out_is_counted_by_reason():
 
 
 def test_what_an_earlier_run_trained_on_does_not_validate():
-    seen = SeenVideo("old/x", "old", "x", "real", "same", "old/x", "train", Fingerprint(None, []))
+    seen = Exposure("trained on", "old/x", Footage("old/x", "same"))
     store = catalogue([*basics(), video("renamed", "real", "val", sha256="same")])
     assert "renamed" in paths(select_videos(store).val)
     assert "renamed" not in paths(select_videos(store, seen=[seen]).val)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import expit, logit, ndtr
 
+from detector.runs import CALIBRATION_FILE
 from detector.threshold import (
-    FILE_NAME,
     STRETCH_SECONDS,
     Calibration,
     GenuineVideo,
@@ -99,9 +99,9 @@ def test_saving_and_loading(tmp_path):
     saved = calibration([0.1, 1 - 1e-12])
     saved.save(tmp_path)
     assert load_calibration(tmp_path).operating_point() == saved.operating_point()
-    (tmp_path / FILE_NAME).write_text('{"version": 7}')
-    with pytest.raises(DfpipeError, match=r"format 7 .* reads 1"):
+    (tmp_path / CALIBRATION_FILE).write_text('{"version": 7}')
+    with pytest.raises(DfpipeError, match=r"format 7 .* reads 2"):
         load_calibration(tmp_path)
-    (tmp_path / FILE_NAME).write_text('{"vers')
+    (tmp_path / CALIBRATION_FILE).write_text('{"vers')
     with pytest.raises(DfpipeError, match="damaged"):
         load_calibration(tmp_path)

@@ -15,11 +15,12 @@ from detector.inference import load_detector
 from detector.metrics import to_probabilities
 from detector.models.base import Config, Model
 from detector.models.spectral import PAPER, TINY, Spectral
+from detector.run_folder import lock_folder
+from detector.runs import publish_run
 from detector.threshold import load_calibration
 from detector.training import train
 from detector.training.batches import Sampler
 from detector.training.configuration import configure
-from detector.training.plan import lock_folder
 from detector.training.step import Stepper
 from detector.training.team import Team
 from detector.training.validation import Validation
@@ -155,9 +156,8 @@ def test_pwtf_takes_the_ftcn_of_init_and_leaves_it_frozen(store, run, tmp_path):
 
 def test_going_on_from_a_run_keeps_its_weights_and_the_videos_that_it_has_seen(run, store, tmp_path):
     earlier = shutil.copytree(run.path, tmp_path / "earlier")
-    (earlier / "videos.jsonl").write_text(
-        (earlier / "videos.jsonl").read_text().replace("made/real/0.", "old/0.")
-    )
+    renamed = [replace(video, id=video.id.replace("made/real/0.", "old/0.")) for video in run.videos]
+    publish_run(replace(run, path=earlier), renamed)
     later = train(
         store, size="tiny", init=earlier, epochs=1, config={"learning_rate": 1e-12}, out=tmp_path / "later"
     )

@@ -95,7 +95,7 @@ def test_full_paths_and_paths_outside_the_folder(read, tmp_path):
         ("Title\n\n" + CLEAN + "./real/a.mp4,fake", "real in row 4 and fake in row 8"),
         (CLEAN + "real/a.mp4,real,test", "train in row 2 and test in row 6"),
         ("path,label,is_fake\nreal/a.mp4,real,1", "both real and fake"),
-        (CLEAN.replace("val,", "holdout,"), "row 4 has the split 'holdout'"),
+        (CLEAN.replace("val,", "later,"), "row 4 has the split 'later'"),
         (CLEAN.replace("path", "name"), "no column named path"),
         (CLEAN.replace("method", "Label"), "two columns are named label"),
         (CLEAN.replace("Swap", '"Swap', 1), "row 3 .* close its quote"),

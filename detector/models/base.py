@@ -11,7 +11,7 @@ A batch maps names to tensors on the model's device, for B clips:
 
 import math
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import torch
 from pydantic import (
@@ -19,7 +19,6 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
-    PositiveFloat,
     PositiveInt,
     model_validator,
 )
@@ -30,6 +29,12 @@ from detector.runs import Size
 
 Batch = Mapping[str, Tensor]
 
+# The upper bounds lie far above any real recipe. They turn a slip of the finger into a quick refusal.
+Count = Annotated[int, Field(gt=0, le=256)]
+Width = Annotated[int, Field(gt=0, le=8192)]
+Factor = Annotated[float, Field(ge=0, le=1e6)]
+Rate = Annotated[float, Field(gt=0, le=1e30)]
+
 
 class Config(BaseModel):
     """The keys of `--config` that every model has. A model's own config adds its shape and its recipe.
@@ -39,11 +44,11 @@ class Config(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    epochs: PositiveInt
-    batch_size: PositiveInt  # clips a step, over all processes
+    epochs: int = Field(gt=0, le=10**6)
+    batch_size: Width  # clips a step, over all processes
     micro_batch: PositiveInt  # clips a pass in one process; more takes more memory, and steadies BatchNorm
-    learning_rate: PositiveFloat
-    weight_decay: NonNegativeFloat
+    learning_rate: Rate
+    weight_decay: Factor
     flip: bool = True  # mirror half of the training clips
     pairs: bool = False  # put each fake in a batch with its own original
     self_blend: float = Field(default=0, ge=0, le=1)  # the share of fakes made from real clips on the fly
@@ -89,6 +94,10 @@ class Model(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         """The logit of P(fake), (B,)."""
         raise NotImplementedError
+
+    def load_weights(self, state: Mapping[str, Tensor]) -> None:
+        """Take over a run's tensors. The model may have been built on the meta device."""
+        self.load_state_dict(state, assign=True)
 
     # Before training
 

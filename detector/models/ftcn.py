@@ -9,7 +9,7 @@ import torch
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from detector.models.base import Batch, Config, Model
+from detector.models.base import Batch, Config, Count, Model
 from detector.models.encoders import TemporalEncoder
 from detector.models.trunk import Trunk
 from detector.models.trunk_fast import FastTrunk
@@ -19,8 +19,8 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class FtcnConfig(Config):
-    width: int = Field(gt=0, multiple_of=2)  # of s1
-    blocks: tuple[PositiveInt, PositiveInt, PositiveInt]  # of s2, s3 and s4
+    width: int = Field(gt=0, le=512, multiple_of=2)  # of s1
+    blocks: tuple[Count, Count, Count]  # of s2, s3 and s4
     heads: PositiveInt
     dropout: Share
     side: int = Field(ge=64, le=CROP_SIZE, multiple_of=16)  # how many rows and columns it reads

@@ -3,14 +3,15 @@
 B clips, N frames a clip, S = image_size, G = the side of the encoder's map, C its channels.
 """
 
+from collections.abc import Mapping
 from typing import ClassVar, Literal, Self
 
 import torch
-from pydantic import Field, PositiveFloat
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, interpolate, layer_norm
 
-from detector.models.base import Batch, Config, Model
+from detector.models.base import Batch, Config, Model, Rate
 from detector.models.fused_encoders import build_encoder, fetch_architecture
 from detector.models.fused_motion import NUM_MOTION_FEATURES, motion_features
 from detector.models.fused_spectrum import NUM_SLOPES, slopes
@@ -25,7 +26,7 @@ class FusedConfig(Config):
     encoder: str = Field(min_length=1)  # a name of timm's, a Hugging Face repository, or a folder
     encoder_depth: float = Field(gt=0, le=1)  # the share of its blocks or stages that is kept
     encoder_training: Literal["none", "norms", "all"]
-    encoder_learning_rate: PositiveFloat
+    encoder_learning_rate: Rate
     image_size: int = Field(ge=32, le=1024)
     training_frames: int = Field(ge=1, le=CLIP_FRAMES)  # of each clip
     scoring_frames: int = Field(ge=1, le=CLIP_FRAMES)
@@ -159,6 +160,12 @@ class Fused(Model):
         super().train(mode)
         self.encoder.eval()
         return self
+
+    def load_weights(self, state: Mapping[str, Tensor]) -> None:
+        prefix = "encoder.network."
+        network = {key.removeprefix(prefix): it for key, it in state.items() if key.startswith(prefix)}
+        rest = {key: it for key, it in state.items() if not key.startswith(prefix)}
+        super().load_weights(rest | {prefix + key: it for key, it in self.encoder.renamed(network).items()})
 
     def load_pretrained(self) -> None:
         self.encoder.load_pretrained()

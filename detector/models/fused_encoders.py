@@ -48,6 +48,10 @@ class Encoder(nn.Module):
         self.mean.copy_(torch.tensor(mean).view(-1, 1, 1))
         self.std.copy_(torch.tensor(std).view(-1, 1, 1))
 
+    def renamed(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The network's tensors from a run, under the names that the installed library gives them."""
+        return state
+
     def _maps(self, images: Tensor) -> Tensor:
         raise NotImplementedError
 
@@ -96,6 +100,22 @@ class TransformersEncoder(Encoder):
         with torch.no_grad():
             self.channels = self._maps(torch.zeros(1, 3, side, side)).shape[3]
 
+    def renamed(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        """transformers renames keys between its releases, and only its own loader knows the old names."""
+        wanted = self.network.state_dict()
+        if state.keys() == wanted.keys():
+            return state
+        with _quiet_transformers():
+            network, info = type(self.network).from_pretrained(  # type: ignore[attr-defined]
+                None, config=self._shape, state_dict=state, output_loading_info=True
+            )
+        if info["missing_keys"]:
+            raise DfpipeError(
+                f"This release of transformers does not know the names of the run's weights for {self.name}: "
+                "upgrade transformers, or install the release that it was trained with."
+            )
+        return dict(network.named_buffers(remove_duplicate=False)) | network.state_dict()
+
     def _maps(self, images: Tensor) -> Tensor:
         states = self.network(pixel_values=images, **self._options).hidden_states[self._stage]
         if states.ndim == 4:
@@ -104,14 +124,10 @@ class TransformersEncoder(Encoder):
         return states[:, -grid * grid :].unflatten(1, (grid, grid))
 
     def _pretrained(self) -> tuple[nn.Module, Sequence[float], Sequence[float]]:
-        from transformers import AutoModel, logging
+        from transformers import AutoModel
 
-        verbosity = logging.get_verbosity()
-        logging.set_verbosity_error()  # it would list every weight of the stages that are left out
-        try:
+        with _quiet_transformers():
             network = AutoModel.from_pretrained(self.name, config=self._shape, trust_remote_code=False)
-        finally:
-            logging.set_verbosity(verbosity)
         inputs = _read_json(self.name, "preprocessor_config.json")
         return network, inputs["image_mean"], inputs["image_std"]
 
@@ -185,3 +201,16 @@ def _fetching(name: str) -> Iterator[None]:
             f"The pretrained weights of {name} cannot be fetched ({type(error).__name__}): train once on a "
             "machine with internet and copy its ~/.cache/huggingface here, or name another encoder."
         ) from error
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """It would list every weight of the stages that are left out."""
+    from transformers import logging
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)

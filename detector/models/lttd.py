@@ -6,11 +6,11 @@ B clips, T = 16 frames, N = 196 positions, P = 16 pixels a side, D width.
 from typing import ClassVar, Literal, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn.functional import batch_norm, binary_cross_entropy_with_logits, logsigmoid
 
-from detector.models.base import Batch, Config, Model
+from detector.models.base import Batch, Config, Count, Factor, Model, Width
 from detector.models.lttd_local import FRAMES, PATCH, LocalSequenceTransformer, learned
 from detector.models.lttd_loss import inconsistency_loss, modification_mask
 from detector.models.transformer import Block
@@ -22,13 +22,13 @@ _CPU_TILE = 7  # sequences; at the paper's size each is 1 MB after the first con
 
 
 class LttdConfig(Config):
-    width: PositiveInt
+    width: Width
     heads: PositiveInt
-    depths: tuple[PositiveInt, ...] = Field(min_length=1, max_length=3)  # blocks in each local stage
-    aggregation_depth: PositiveInt
-    channels: PositiveInt  # of the low-level path
+    depths: tuple[Count, ...] = Field(min_length=1, max_length=3)  # blocks in each local stage
+    aggregation_depth: Count
+    channels: Count  # of the low-level path
     stride: Literal[1, 2]  # of its first convolution, in space
-    inconsistency_weight: NonNegativeFloat
+    inconsistency_weight: Factor
     # Not in the paper: what lets the tiny size learn in minutes.
     detail: bool  # the low-level path reads `fine_detail`, not the colours
     head_batch_norm: bool  # in place of the last LayerNorm

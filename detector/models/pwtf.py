@@ -6,12 +6,12 @@ B clips, K parts, D = 16 x width, T = 16 steps of the 3D branch, H x W its pixel
 from typing import ClassVar, Literal, NamedTuple, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, binary_cross_entropy_with_logits
 
 from detector.models import ftcn
-from detector.models.base import Batch, Config, Model
+from detector.models.base import Batch, Config, Factor, Model, Rate
 from detector.models.blender import Blend
 from detector.models.encoders import SpatialEncoder, TemporalEncoder
 from detector.models.folding import fix_convolutions
@@ -32,9 +32,9 @@ class PwtfConfig(Config):
     auxiliary_losses: tuple[Literal["global", "parts", "spatial"], ...]
     warm_up_epochs: NonNegativeInt  # on the auxiliary losses alone
     proposal_rule: Rule
-    proposal_gain: NonNegativeFloat  # scales the gradient of the parts' centres
+    proposal_gain: Factor  # scales the gradient of the parts' centres
     optimizer: Literal["sgd", "adamw"]
-    temporal_learning_rate: PositiveFloat  # of the TTE and the head
+    temporal_learning_rate: Rate  # of the TTE and the head
     release_token_order: bool = False  # the authors' checkpoint needs it: see `_pixel_tokens`
 
     @model_validator(mode="after")

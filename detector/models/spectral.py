@@ -18,7 +18,7 @@ from pipeline.settings import SPECTRUM_BINS
 
 class SpectralConfig(Config):
     depth: Depth
-    width: int = Field(gt=0, multiple_of=2)
+    width: int = Field(gt=0, le=512, multiple_of=2)
     shrink: Literal[1, 2, 4]  # the spectrum is averaged over squares of this side
 
 

@@ -10,9 +10,8 @@ from markupsafe import Markup
 
 from detector.branches import describe_branches
 from detector.pages import formats
-from detector.runs import replacing
 from pipeline.console import printable
-from pipeline.errors import DfpipeError
+from pipeline.files import PAGE_MARK, has_mark, not_ours, replace_file
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 REAL_COLOR, FAKE_COLOR = "#0072b2", "#d55e00"
@@ -23,22 +22,10 @@ def series_color(index: int) -> str:
     return SERIES_COLORS[index % len(SERIES_COLORS)]
 
 
-def make_folder(out: Path) -> Path:
-    """Before the slow work, so that a wrong --out costs nothing."""
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise DfpipeError(
-            f"The folder {out} cannot be made ({error.strerror}): choose another --out."
-        ) from error
-    if not os.access(out, os.W_OK):
-        raise DfpipeError(f"The folder {out} is read-only: choose another --out.")
-    return out
-
-
 def render(template: str, path: Path, **values: object) -> None:
-    with replacing(path) as file:
-        file.write_text(_environment().get_template(template).render(values), encoding="utf-8")
+    if os.path.lexists(path) and not has_mark(path, PAGE_MARK):
+        raise not_ours(path)
+    replace_file(path, _environment().get_template(template).render(values))
 
 
 @cache

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from detector.pages.render import make_folder
 from detector.report.evaluation import Evaluation, Subject
 from detector.report.files import write_files
 from detector.report.page import write_page
 from detector.report.scores import Scorer
-from detector.report.seen import Seen
 from detector.report.selection import Selection
+from detector.run_folder import REPORT_FILES, REPORT_FOLDER, report_folder
 from detector.runs import Run
 from detector.threshold import load_calibration, require_rate
+from pipeline.files import make_folder
 from pipeline.settings import Device
 from pipeline.store.reader import Store
 
@@ -31,7 +31,9 @@ def prepare(runs: Sequence[Run], store: Store, out: Path | None, false_alarms: f
     require_rate(false_alarms)
     for run in runs:
         run.require_settings(store.settings)
-    return make_folder(out or runs[0].path / "report")
+    folder = make_folder(out or runs[0].path / REPORT_FOLDER)
+    report_folder(folder).require_free(REPORT_FILES)
+    return folder
 
 
 def build_report(
@@ -59,10 +61,10 @@ def build_report(
             if calibration
             else "No threshold yet: set one with `dfpipe calibrate`."
         )
-    seen = Seen(runs, store)
-    evaluations = [Evaluation(it, subjects, store, seen, shuffled=shuffled) for it in selections]
-    write_files(out, evaluations)
-    write_page(out / "report.html", evaluations, store, thresholds, caveat)
+    evaluations = [Evaluation(it, subjects, store, shuffled=shuffled) for it in selections]
+    with report_folder(out).draft() as draft:
+        write_files(draft, evaluations)
+        write_page(draft / "report.html", evaluations, store, thresholds, caveat)
     return Report(out / "report.html", {it.selection.key: it.metrics for it in evaluations}, thresholds)
 
 

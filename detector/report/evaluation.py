@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from detector.leakage import Exposure, exposures, find_exposures
 from detector.metrics import auc_bounds
 from detector.report import published
 from detector.report.figures import Sample, differences, seed_spreads
 from detector.report.scores import Scorer, Scores
-from detector.report.seen import Seen, Sighting
 from detector.report.selection import Selection
 from detector.runs import Run
+from pipeline.footage import independent_units
 from pipeline.records import Entry, Video
 from pipeline.store.reader import Store
 
@@ -40,14 +41,19 @@ class Unscored:
 
 class Evaluation:
     def __init__(
-        self, selection: Selection, subjects: list[Subject], store: Store, seen: Seen, *, shuffled: bool
+        self, selection: Selection, subjects: list[Subject], store: Store, *, shuffled: bool
     ) -> None:
         self.selection, self.subjects, self._store = selection, subjects, store
         paths = {entry.path for entry in selection.entries}
         stored = [video for video in store.videos(selection.listing.name) if video.path in paths]
         clean = {video.path: video for video in stored if not video.perturbation}
         self.num_tried = Counter(video.perturbation for video in stored)
-        self._seen = seen.among(list(clean.values()))
+        # What any run has seen is refused for all, so that runs side by side are tested on the same videos.
+        videos = list(clean.values())
+        seen = [exposure for subject in subjects for exposure in exposures(subject.run, store, videos)]
+        sources, found = find_exposures([store.footage(video) for video in videos], seen)
+        self._seen = {video.id: exposure for video, exposure in zip(videos, found, strict=True) if exposure}
+        self._units = dict(zip(clean, independent_units(sources, [it.group for it in videos]), strict=True))
         # Who asks for the training or validation videos gets them, marked as no test.
         self.is_test = not (selection.part in ("train", "val") and self._seen)
         self.unscored = [
@@ -65,7 +71,10 @@ class Evaluation:
         if shuffled and {video.label for video in self.videos} >= {"real", "fake"}:
             self.conditions[SHUFFLED] = self.videos
         self.scores = {subject.name: self._score(subject) for subject in subjects}
-        self.samples = {name: _sample(self.videos, scores[None]) for name, scores in self.scores.items()}
+        self.samples = {name: self._sample(self.videos, scores[None]) for name, scores in self.scores.items()}
+
+    def _sample(self, videos: list[Video], scores: Mapping[str, Scores]) -> Sample:
+        return Sample([video for video in videos if video.label], scores, self._units)
 
     def _score(self, subject: Subject) -> dict[str | None, dict[str, Scores]]:
         """By condition, where None is clean, and then by video id."""
@@ -138,7 +147,7 @@ class Evaluation:
                 for method in methods
             },
             "robustness": {
-                condition: _sample(videos, self.scores[subject.name][condition]).figures(threshold)
+                condition: self._sample(videos, self.scores[subject.name][condition]).figures(threshold)
                 | {"videos": len(videos)}
                 for condition, videos in self.conditions.items()
             },
@@ -198,13 +207,9 @@ class Evaluation:
         return notes
 
 
-def _why_unscored(entry: Entry, video: Video | None, refused: Mapping[str, Sighting]) -> Unscored | None:
+def _why_unscored(entry: Entry, video: Video | None, refused: Mapping[str, Exposure]) -> Unscored | None:
     if video is None:
         return Unscored(entry, "not extracted")
-    if sighting := refused.get(video.id):
-        return Unscored(entry, f"refused: the run was {sighting.verb} this footage", sighting.name)
+    if exposure := refused.get(video.id):
+        return Unscored(entry, f"refused: the run was {exposure.use} this footage", exposure.name)
     return None if video.num_clips else Unscored(entry, video.reason or video.status)
-
-
-def _sample(videos: list[Video], scores: Mapping[str, Scores]) -> Sample:
-    return Sample([video for video in videos if video.label], scores)

@@ -21,6 +21,7 @@ class Sample:
 
     videos: Sequence[Video]
     scored: Mapping[str, Scores]
+    units: Mapping[str, str]  # by path: the same for videos that are not independent
 
     @cached_property
     def is_fake(self) -> np.ndarray:
@@ -33,7 +34,9 @@ class Sample:
     @cached_property
     def num_groups(self) -> int:
         """Of the class that has fewer."""
-        return min(len({v.group for v in self.videos if v.label == label}) for label in ("real", "fake"))
+        return min(
+            len({self.units[v.path] for v in self.videos if v.label == label}) for label in ("real", "fake")
+        )
 
     @cached_property
     def auc(self) -> float | None:
@@ -44,11 +47,15 @@ class Sample:
         """None where a class has one group, since drawing it again shows nothing of how groups vary."""
         if self.num_groups < 2:
             return None
-        return metrics.resampled_aucs(self.is_fake, self.scores, [video.group for video in self.videos])
+        return metrics.resampled_aucs(
+            self.is_fake, self.scores, [self.units[video.path] for video in self.videos]
+        )
 
     def of_method(self, method: str) -> "Sample":
         """That method's fakes, against all the reals."""
-        return Sample([v for v in self.videos if v.label == "real" or v.method == method], self.scored)
+        return Sample(
+            [v for v in self.videos if v.label == "real" or v.method == method], self.scored, self.units
+        )
 
     def branches(self) -> dict[str, dict[str, float | None]]:
         """Each branch's mean share of the videos' scores, and the AUC of its part of them alone."""

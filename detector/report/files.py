@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from detector.report.evaluation import Evaluation
-from detector.runs import replacing
 from pipeline.console import printable
 
 _ENTRY = ["path", "label", "method", "group", "compression"]
@@ -17,8 +16,8 @@ _FIGURES = ["reals", "fakes", "auc", "eer", "ap", "accuracy", "detection_rate", 
 
 def write_files(out: Path, evaluations: Sequence[Evaluation]) -> None:
     """scores.csv holds exactly the videos behind the main figures; the others have files of their own."""
-    with replacing(out / "metrics.json") as file:
-        file.write_text(json.dumps({it.selection.key: it.metrics for it in evaluations}, indent=2) + "\n")
+    metrics = {it.selection.key: it.metrics for it in evaluations}
+    (out / "metrics.json").write_text(json.dumps(metrics, indent=2) + "\n")
     scored = ["split", "run", "dataset", *_ENTRY, *_SCORES]
     branches = _branch_names(evaluations)
     scored += [f"{name}_{field}" for name in branches for field in _BRANCH]
@@ -80,7 +79,7 @@ def _fields(record: object, names: list[str]) -> list[object]:
 
 
 def _write_csv(path: Path, header: list[str], rows: Iterable[Sequence[object]]) -> None:
-    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+    with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(header)
         writer.writerows([_as_text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)

@@ -11,7 +11,7 @@ import numpy as np
 
 from detector.branches import Branch, branch_logits, branch_shares
 from detector.metrics import face_scores, to_probabilities
-from detector.runs import Run
+from detector.runs import SCORES_FILE, Run
 from pipeline.clip_limit import ClipLimit
 from pipeline.console import say
 from pipeline.errors import DfpipeError
@@ -24,7 +24,6 @@ from pipeline.store.reader import Store
 if TYPE_CHECKING:
     from detector.inference import Detector
 
-FILE_NAME = "scores.sqlite"
 _ROW_VERSION = 2  # rows of another form are passed over, and their videos scored again
 
 
@@ -52,6 +51,7 @@ class Scorer:
         common = [
             _ROW_VERSION,
             self._run.weights_sha256,
+            self._run.config,
             str(self._store.path.resolve()),
             str(self._store.settings),
         ]
@@ -99,7 +99,7 @@ class Scorer:
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
-        path = self._run.path / FILE_NAME
+        path = self._run.path / SCORES_FILE
         try:
             path.touch()
         except OSError:

@@ -5,15 +5,20 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from detector.leakage import exposures, find_exposures
 from detector.pages.formats import count
-from detector.report.copies import find_copies
-from detector.runs import Fingerprint, Run
+from detector.runs import Run, SeenVideo
 from detector.scan.verdicts import fit_to_judge
 from detector.scan.watch import Clips, watch
 from detector.threshold import FALSE_ALARMS, Calibration, GenuineVideo, load_calibration, require_rate
+from pipeline.catalogue.files import some
+from pipeline.catalogue.folder import label_of_folders
 from pipeline.console import printable, say
 from pipeline.errors import DfpipeError
+from pipeline.footage import Footage
+from pipeline.records import Video
 from pipeline.settings import Device
+from pipeline.store.reader import open_store
 
 
 def calibrate_run(
@@ -25,28 +30,45 @@ def calibrate_run(
     device: Device = "auto",
 ) -> Calibration:
     require_rate(false_alarms)
-    if {"real", "fake"} <= {path.parent.name.lower() for path in paths}:
-        raise DfpipeError("These videos include a fake/ folder: give only genuine ones, such as real/.")
+    if faked := [str(path) for path in paths if label_of_folders(path.absolute().parent.parts) == "fake"]:
+        raise _not_genuine(faked, "a folder of fakes, such as fake/")
     if not os.access(run.path, os.W_OK):
         raise DfpipeError(f"The run {run.path} is read-only: copy it, and calibrate the copy.")
     old = load_calibration(run.path)
+    store = open_store(run.store) if run.store and run.store.exists() else None
+    known: list[SeenVideo | Video] = [*run.videos, *(store.videos() if store else ())]
+    fakes = {it.sha256 for it in known if it.label == "fake"} - {
+        it.sha256 for it in known if it.label == "real"
+    }
     videos, left_out = [], Counter[str]()
     for video in watch(run, paths, open_clips, device=device):
+        if video.sha256 and video.sha256 in fakes:
+            raise _not_genuine([str(video.path)], "the run's data as a fake")
         fit, reason = fit_to_judge(video)
         if reason:
             left_out[reason] += 1
             say(f"Left out {video.path}: {reason}.")
         else:
-            genuine = GenuineVideo(
-                name=printable(video.path.name),
-                sha256=video.sha256,
-                group=f"calibration/{video.sha256}",
-                thumbnail=video.outcome.thumbnail,
-                motion=video.first_motion,
-                clips=list(fit),
-            )
-            videos.append(genuine)
-    usable = _independent(_not_trained_on(videos, run))
+            videos.append((video, fit))
+
+    # A model scores its training videos too low, and a copy of a validation video may be of its fake.
+    footage = [Footage(f"calibration/{video.sha256}", video.sha256, video.fingerprint) for video, _ in videos]
+    seen = [exposure for exposure in exposures(run, store) if exposure.use != "calibrated on"]
+    validated = {it.sha256 for it in run.videos if it.role == "val"} - {
+        it.sha256 for it in run.videos if it.role == "train"
+    }
+    usable = [
+        GenuineVideo.of(printable(video.path.name), own, fit, source=source)
+        for (video, fit), own, source, exposure in zip(
+            videos, footage, *find_exposures(footage, seen), strict=True
+        )
+        if not exposure or video.sha256 in validated
+    ]
+    if len(usable) < len(videos):
+        say(
+            f"Left out {count(len(videos) - len(usable), 'video')} of footage that the run was trained or "
+            "validated on."
+        )
     if not usable:
         reason = left_out.most_common(1)[0][0] if left_out and not videos else "the run was trained on them"
         raise DfpipeError(f"No video can set a threshold ({reason}), so nothing has changed: give others.")
@@ -57,34 +79,11 @@ def calibrate_run(
         videos=usable,
         false_alarms=false_alarms or FALSE_ALARMS,
         earlier_videos=list(earlier.values()),
+        checkpoints=run.num_checkpoints if validated & {video.sha256 for video in usable} else 1,
     )
     calibration.save(run.path)
     return calibration
 
 
-def _prints(videos: list[GenuineVideo]) -> list[Fingerprint]:
-    return [Fingerprint(video.thumbnail, video.motion) for video in videos]
-
-
-def _not_trained_on(videos: list[GenuineVideo], run: Run) -> list[GenuineVideo]:
-    """A model scores its training videos too low, which would set the threshold too low."""
-    trained = [video for video in run.videos if video.role == "train"]
-    hashes = {video.sha256 for video in trained}
-    copies = find_copies(
-        _prints(videos), [video.fingerprint for video in trained], [it.group for it in trained]
-    )
-    kept = [
-        video for video, copy in zip(videos, copies, strict=True) if copy < 0 and video.sha256 not in hashes
-    ]
-    if len(kept) < len(videos):
-        say(f"Left out {count(len(videos) - len(kept), 'video')} of footage that the run was trained on.")
-    return kept
-
-
-def _independent(videos: list[GenuineVideo]) -> list[GenuineVideo]:
-    """Copies of one video are one piece of evidence, so they get one group."""
-    firsts = find_copies(_prints(videos), _prints(videos), [video.group for video in videos])
-    for video, first in zip(videos, firsts, strict=True):
-        if first >= 0:
-            video.group = videos[first].group
-    return videos
+def _not_genuine(names: list[str], where: str) -> DfpipeError:
+    return DfpipeError(f"Nothing has changed, since {some(names)} is in {where}: give only genuine videos.")

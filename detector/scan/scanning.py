@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from detector.pages.render import make_folder
 from detector.runs import Run
 from detector.scan.page import page_name, write_page
 from detector.scan.results import ScanResult
 from detector.scan.verdicts import judge
 from detector.scan.watch import Clips, watch
 from detector.threshold import load_calibration, require_rate
+from pipeline.files import make_folder
 from pipeline.settings import Device
 
 

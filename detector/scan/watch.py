@@ -13,10 +13,12 @@ from pydantic import Field
 
 from detector.branches import branch_logits
 from detector.metrics import to_probabilities
-from detector.runs import Fingerprint, Run, file_sha256
+from detector.runs import Run
 from detector.scan.evidence import Gallery
 from detector.threshold import ScoredClip
 from pipeline.errors import DfpipeError
+from pipeline.files import file_sha256
+from pipeline.fingerprint import Fingerprint
 from pipeline.progress import progress
 from pipeline.records import Clip, Outcome
 from pipeline.settings import CROP_SIZE, Device
@@ -57,7 +59,7 @@ class Watched:
 
     @property
     def fingerprint(self) -> Fingerprint:
-        return Fingerprint(self.outcome.thumbnail, self.first_motion)
+        return Fingerprint(self.outcome.thumbnail, self.first_motion, tuple(self.outcome.traces or ()))
 
 
 def watch(

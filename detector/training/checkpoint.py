@@ -1,5 +1,7 @@
 """All that training needs to go on exactly where it stopped, and the signal that tells it to stop."""
 
+import io
+import json
 import pickle
 import signal
 import threading
@@ -11,11 +13,11 @@ from typing import Any
 
 import torch
 
-from detector.runs import replacing
-from detector.training.plan import CHECKPOINT_FILE
+from detector.run_folder import CHECKPOINT_FILE, LOG_FILE
 from detector.training.step import Stepper
 from detector.training.validation import Validation
 from pipeline.errors import DfpipeError
+from pipeline.files import replace_file
 
 
 @dataclass
@@ -30,15 +32,17 @@ class State:
     best_weights: dict[str, torch.Tensor] = field(default_factory=dict)
 
 
-def save_checkpoint(folder: Path, state: State, stepper: Stepper) -> None:
-    contents = {
-        "state": vars(state) | {"best": state.best and asdict(state.best)},
-        "model": stepper.model.state_dict(),
-        "optimizer": stepper.optimizer.state_dict(),
-        "scaler": stepper.scaler.state_dict(),
-    }
-    with replacing(folder / CHECKPOINT_FILE) as file:
-        torch.save(contents, file)
+def save_checkpoint(folder: Path, state: State, stepper: Stepper | None) -> None:
+    """Without a stepper it holds only what a finished loop leaves, which is far smaller."""
+    contents: dict[str, Any] = {"state": vars(state) | {"best": state.best and asdict(state.best)}}
+    if stepper:
+        contents |= {name: getattr(stepper, name).state_dict() for name in ("model", "optimizer", "scaler")}
+    torch.save(contents, data := io.BytesIO())
+    replace_file(folder / CHECKPOINT_FILE, data.getvalue())
+
+
+def write_log(folder: Path, state: State) -> None:
+    replace_file(folder / LOG_FILE, "".join(json.dumps(line) + "\n" for line in state.log))
 
 
 def load_checkpoint(folder: Path, stepper: Stepper) -> State:
@@ -47,10 +51,9 @@ def load_checkpoint(folder: Path, stepper: Stepper) -> State:
         contents = torch.load(path, map_location="cpu", weights_only=True)
     except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
         raise DfpipeError(f"{path} is damaged: delete it, and --resume starts this stage again.") from error
-    stepper.model.load_state_dict(contents["model"])
-    stepper.optimizer.load_state_dict(contents["optimizer"])
-    if contents["scaler"]:
-        stepper.scaler.load_state_dict(contents["scaler"])
+    for name in ("model", "optimizer", "scaler"):
+        if contents.get(name):
+            getattr(stepper, name).load_state_dict(contents[name])
     best = contents["state"]["best"]
     return State(**contents["state"] | {"best": best and Validation(**best)})
 

@@ -1,27 +1,26 @@
 """The training loop of one model: steps, validation, logs and checkpoints."""
 
-import json
 import math
 import time
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
 import torch
-from torch.utils.tensorboard import SummaryWriter
 
 from detector.models.base import Batch, Model
-from detector.runs import replacing
+from detector.run_folder import CHECKPOINT_FILE, TENSORBOARD_FOLDER
 from detector.training.batches import Sampler, on_device, read_ahead, read_batch
-from detector.training.checkpoint import State, load_checkpoint, save_checkpoint, stop_requests
-from detector.training.plan import CHECKPOINT_FILE, LOG_FILE, TENSORBOARD_FOLDER, Plan
+from detector.training.checkpoint import State, load_checkpoint, save_checkpoint, stop_requests, write_log
+from detector.training.curves import Curves
+from detector.training.plan import Plan
 from detector.training.step import Stepper
 from detector.training.team import Team
 from detector.training.validation import validate
-from pipeline.errors import DfpipeError
+from pipeline.errors import DfpipeError, WriteError
 from pipeline.progress import progress
 
 
@@ -50,8 +49,9 @@ class Loop:
             batches = stack.enter_context(closing(self._read()))
             self._board = self._meter = None
             if team.leads:  # a resumed run hides what was logged after its checkpoint
-                board = SummaryWriter(str(self._folder / TENSORBOARD_FOLDER), purge_step=state.step + 1)
-                self._board = stack.enter_context(board)
+                self._board = stack.enter_context(
+                    closing(Curves(self._folder / TENSORBOARD_FOLDER, state.step + 1))
+                )
                 meter = progress(f"Training {self._plan.model}", self._steps - state.step, "steps")
                 self._meter = stack.enter_context(meter)
             saved = time.monotonic()
@@ -66,7 +66,8 @@ class Loop:
                     self._save_and_stop()
                 if save:
                     saved = time.monotonic()
-                    self._save()
+                    with self._going_on():
+                        self._save()
         return state
 
     def _read(self) -> Generator[dict[str, np.ndarray]]:
@@ -138,17 +139,22 @@ class Loop:
         state.log.append(line)
         state.sums = {}
         if self._team.leads:
-            with replacing(self._folder / LOG_FILE) as file:
-                file.write_text("".join(json.dumps(line) + "\n" for line in state.log))
+            with self._going_on():
+                write_log(self._folder, state)
+
+    @contextmanager
+    def _going_on(self) -> Iterator[None]:
+        """A full disk does not stop training: there may be room again by its end."""
+        try:
+            yield
+        except WriteError as error:
+            self._team.say(f"Training goes on, though a file could not be saved. {error}")
 
     def _plot(self, section: str, values: dict[str, float]) -> None:
         if self._board:
-            for name, value in values.items():
-                self._board.add_scalar(f"{section}/{name}", value, self._state.step)
+            self._board.add({f"{section}/{name}": it for name, it in values.items()}, self._state.step)
 
     def _save(self) -> None:
-        if self._board:
-            self._board.flush()
         self._team.by_leader(lambda: save_checkpoint(self._folder, self._state, self._stepper))
 
     def _save_and_stop(self) -> NoReturn:

@@ -1,15 +1,17 @@
 """Turning a finished loop into a run: the best weights, the threshold, and every video that shaped them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from detector.models import model_class
-from detector.runs import Fingerprint, Run, SeenVideo, publish_run
-from detector.threshold import Calibration, GenuineVideo, load_calibration
-from detector.training.checkpoint import State
-from detector.training.plan import CHECKPOINT_FILE, Plan
+from detector.run_folder import CHECKPOINT_FILE
+from detector.runs import Run, SeenVideo, publish_run
+from detector.threshold import Calibration, GenuineVideo, ScoredClip, load_calibration
+from detector.training.checkpoint import State, write_log
+from detector.training.plan import Plan
 from detector.weights import save_weights
 from pipeline.records import Video
 from pipeline.settings import Split
@@ -24,12 +26,10 @@ def record_run(plan: Plan, state: State, folder: Path, parents: Sequence[Run]) -
 
     genuine = [
         GenuineVideo.of(
-            store.clips(video),
-            probabilities,
-            name=video.id,
-            sha256=video.sha256,
-            group=video.group,
-            thumbnail=store.outcome(video).thumbnail,
+            video.id,
+            store.footage(video),
+            list(map(ScoredClip.of, store.clips(video), probabilities)),
+            source=selection.sources[video.id],
         )
         for video, probabilities in zip(selection.val, best.probabilities, strict=True)
         if video.label == "real"
@@ -39,7 +39,17 @@ def record_run(plan: Plan, state: State, folder: Path, parents: Sequence[Run]) -
     for sha256 in earlier.keys() & {video.sha256 for video in genuine}:
         del earlier[sha256]
     data = f"the validation split of {', '.join(selection.datasets)}"
-    Calibration(data=data, videos=genuine, earlier_videos=list(earlier.values())).save(folder)
+    validating = {video.sha256 for video in selection.val}
+    chose = [
+        it for it in parents if any(seen.role == "val" and seen.sha256 in validating for seen in it.videos)
+    ]
+    checkpoints = math.prod(
+        [sum("val_auc" in line for line in state.log), *(it.num_checkpoints for it in chose)]
+    )
+    Calibration(
+        data=data, videos=genuine, earlier_videos=list(earlier.values()), checkpoints=checkpoints
+    ).save(folder)
+    write_log(folder, state)
 
     inherited = [replace(video, score=None) for parent in parents for video in parent.videos]
     own = [_seen(store, video, "train") for video in selection.train]
@@ -67,6 +77,7 @@ def record_run(plan: Plan, state: State, folder: Path, parents: Sequence[Run]) -
         started_from=str(plan.init.path.resolve()) if plan.init else None,
         epoch=state.best_epoch,
         validation_auc=best.auc,
+        checkpoints=checkpoints,
     )
     run = publish_run(run, videos.values())
     (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
@@ -74,8 +85,8 @@ def record_run(plan: Plan, state: State, folder: Path, parents: Sequence[Run]) -
 
 
 def _seen(store: Store, video: Video, role: Literal["train", "val"], score: float | None = None) -> SeenVideo:
+    fingerprint = store.fingerprint(video)
     assert video.label and video.sha256
-    fingerprint = Fingerprint(store.outcome(video).thumbnail, list(store.clips(video)[0].motion))
     return SeenVideo(
         video.id, video.dataset, video.path, video.label, video.sha256, video.group, role, fingerprint, score
     )

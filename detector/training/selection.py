@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from scipy.cluster.hierarchy import DisjointSet
-
-from detector.runs import SeenVideo
+from detector.leakage import Exposure
 from pipeline.errors import DfpipeError
+from pipeline.footage import Footage, find_sources, strictest_splits
 from pipeline.records import Video
+from pipeline.settings import Split
 from pipeline.store.main_face import is_still
 from pipeline.store.reader import Store
 
@@ -25,6 +25,7 @@ class Selection:
     train: list[Video]
     val: list[Video]
     left_out: Counter[str]  # by reason
+    sources: dict[str, str]  # by video id: the same for the same footage
 
     def describe(self) -> str:
         def count(videos: list[Video]) -> str:
@@ -45,11 +46,10 @@ def select_videos(
     methods: Sequence[str] = (),
     compressions: Sequence[str] = (),
     perturbations: Sequence[str] = (),
-    seen: Sequence[SeenVideo] = (),
+    seen: Sequence[Exposure] = (),
 ) -> Selection:
     """`seen` are the videos of a run that training starts from: those it trained on cannot validate."""
-    everything = store.videos()
-    videos = [video for video in everything if video.label and video.split in _SIDES]
+    videos = [video for video in store.videos() if video.label and video.split in _SIDES]
     available = {video.dataset for video in videos if video.split == "train"}
     if not available:
         raise DfpipeError(
@@ -71,7 +71,7 @@ def select_videos(
     asked = _choose("`perturbations`", perturbations, offered)
     videos = [v for v in videos if not v.perturbation or (v.split == "train" and v.perturbation in asked)]
 
-    kept, left_out = _without_leaks(videos, everything, _test_groups(store), seen)
+    kept, left_out, sources = _without_leaks(store, videos, seen)
     if posters := {video.id for video in kept if _may_show_only_a_poster(store, video)}:
         left_out["fakes whose first clips show only a still picture (raise --max-clips)"] = len(posters)
         kept = [video for video in kept if video.id not in posters]
@@ -79,7 +79,7 @@ def select_videos(
     trained_methods = tuple(
         sorted({video.method for video in train if video.method and video.label == "fake"})
     )
-    selection = Selection(datasets, trained_methods, tuple(compressions), train, val, left_out)
+    selection = Selection(datasets, trained_methods, tuple(compressions), train, val, left_out, sources)
     _require_both_classes(selection)
     return selection
 
@@ -103,37 +103,41 @@ def _may_show_only_a_poster(store: Store, video: Video) -> bool:
     return video.label == "fake" and video.split == "train" and cut_short and is_still(store.clips(video))
 
 
-def _test_groups(store: Store) -> set[str]:
-    """Of every data set, extracted yet or not."""
-    listings = store.listings().values()
-    return {entry.group for listing in listings for entry in listing.entries if entry.split == "test"}
-
-
 def _without_leaks(
-    videos: list[Video], everything: list[Video], test_groups: set[str], seen: Sequence[SeenVideo]
-) -> tuple[list[Video], Counter[str]]:
-    """Footage is groups joined by the files that they share. A test keeps its footage; then validation."""
-    footage = DisjointSet(test_groups)
-    members: list[Video | SeenVideo] = [*everything, *seen]
-    for member in members:
-        footage.add(member.group)
-        if member.sha256:
-            footage.add(("file", member.sha256))
-            footage.merge(member.group, ("file", member.sha256))
-    tested = {footage[group] for group in test_groups}
-    trained_before = {footage[video.group] for video in seen if video.role == "train"}
-    validating = {footage[v.group] for v in videos if v.split == "val" and v.num_clips} - trained_before
+    store: Store, videos: list[Video], seen: Sequence[Exposure]
+) -> tuple[list[Video], Counter[str], dict[str, str]]:
+    """The videos that may serve, the reasons why the others may not, and each video's source."""
+    # Tests count in every data set, extracted yet or not.
+    tests = [video for video in store.videos() if video.split == "test" and not video.perturbation]
+    listed = {
+        it.group for listing in store.listings().values() for it in listing.entries if it.split == "test"
+    }
+    held_out: list[tuple[Footage, Split | None]] = [(store.footage(video), "test") for video in tests]
+    held_out += [(Footage(group), "test") for group in listed]
+    val, train = ([video for video in videos if video.split == side] for side in ("val", "train"))
+    held_out += [(store.footage(video), None) for video in val]
+    others = [Footage(it.group, it.sha256) if it.perturbation else store.footage(it) for it in train]
+    others += [it.footage for it in seen] + [Footage(video.group, video.sha256) for video in store.videos()]
+    found = find_sources([footage for footage, _ in held_out], others)
+    sources = dict(zip((video.id for video in val + train), found[len(held_out) - len(val) :], strict=False))
+    before = zip(found[len(held_out) + len(train) :], seen, strict=False)
+    trained_before = {source for source, exposure in before if exposure.use == "trained on"}
+    uses = [(source, split) for source, (_, split) in zip(found, held_out, strict=False)]
+    uses += [
+        (sources[it.id], it.split) for it in val if it.num_clips and sources[it.id] not in trained_before
+    ]
+    strictest = strictest_splits(uses)
     labels = Counter(sha256 for sha256, _ in {(video.sha256, video.label) for video in videos})
 
     kept: dict[tuple[str | None, str | None], Video] = {}
     left_out: Counter[str] = Counter()
     for video in sorted(videos, key=lambda video: video.id):
-        source = footage[video.group]
+        source = sources[video.id]
         if not video.num_clips:
             left_out["with no clip"] += 1
-        elif source in tested:
+        elif strictest.get(source) == "test":
             left_out["that share footage with a test video"] += 1
-        elif video.split == "train" and source in validating:
+        elif video.split == "train" and strictest.get(source) == "val":
             left_out["that share footage with a validation video"] += 1
         elif video.split == "val" and source in trained_before:
             left_out["that the run of --init trained on"] += 1
@@ -141,7 +145,7 @@ def _without_leaks(
             left_out["that are labelled both real and fake"] += 1
         elif kept.setdefault((video.sha256, video.perturbation), video) is not video:
             left_out["that are copies of another"] += 1
-    return list(kept.values()), left_out
+    return list(kept.values()), left_out, sources
 
 
 def _require_both_classes(selection: Selection) -> None:

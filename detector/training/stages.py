@@ -5,35 +5,41 @@ A stage is a whole run of another model in `stages/`, as FTCN is for PwTF, so th
 
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import torch
 
+from detector.leakage import exposures
 from detector.models import model_class
 from detector.models.base import Config, Model
-from detector.runs import RECORD_FILE, Run, Size, open_run
+from detector.run_folder import (
+    CHECKPOINT_FILE,
+    STAGES_FOLDER,
+    discard_if_unused,
+    finish_run,
+    lock_folder,
+    reserving,
+)
+from detector.runs import RECORD_FILE, WEIGHTS_FILE, Run, Size, open_run
 from detector.threshold import load_calibration
 from detector.training.batches import Sampler, has_mask, on_device, read_batch
+from detector.training.checkpoint import State, save_checkpoint
 from detector.training.configuration import Changes, configure
 from detector.training.loop import Loop
-from detector.training.plan import (
-    STAGES_FOLDER,
-    Plan,
-    check_folder,
-    default_folder,
-    lock_folder,
-    start_folder,
-)
+from detector.training.plan import Plan, claim_folder, default_folder, start_folder
 from detector.training.record import record_run
 from detector.training.selection import select_videos
 from detector.training.team import Team, join_team
 from detector.weights import load_model
-from pipeline.errors import DfpipeError
+from pipeline.errors import DfpipeError, WriteError
+from pipeline.files import local_path
 from pipeline.settings import Device
 from pipeline.store.reader import Store, open_store
 
+RECORD_BYTES = 16_000  # that a run keeps of each video, at most
 SAMPLE_CLIPS = 16  # that a model sees before training
 
 
@@ -62,8 +68,8 @@ def train(
     """
     store = store if isinstance(store, Store) else open_store(Path(store))
     start = None if init is None else open_run(init)
-    if seed < 0:
-        raise DfpipeError(f"--seed is {seed}: give 0 or more.")
+    if not 0 <= seed < 2**63:
+        raise DfpipeError(f"--seed is {seed}: give 0 or more, in up to 18 digits.")
     team = join_team(device)
     with ExitStack() as stack:
         if model is None:
@@ -76,20 +82,22 @@ def train(
             methods=_names(methods),
             compressions=_names(compressions),
             perturbations=settings.perturbations,
-            seen=start.videos if start else (),
+            seen=[*exposures(start, store)] if start else (),
         )
         plan = Plan(store, selection, model, size, settings, seed, pretrained, start)
         _check(plan, team)
         team.say(selection.describe())
 
-        def claim() -> tuple[Path, bool]:
-            folder = default_folder(plan, resume=resume, overwrite=overwrite) if out is None else Path(out)
-            return folder, check_folder(folder, plan, resume=resume, overwrite=overwrite)
+        def claim() -> tuple[Path, Path, bool]:
+            folder = (
+                default_folder(plan, resume=resume, overwrite=overwrite) if out is None else local_path(out)
+            )
+            return folder, *claim_folder(folder, plan, resume=resume, overwrite=overwrite)
 
-        folder, resuming = team.by_leader(claim)
-        if resuming and (folder / RECORD_FILE).exists():
+        folder, place, resuming = team.by_leader(claim)
+        if resuming and (place / RECORD_FILE).exists():
             team.say(f"{folder} is already finished.")
-            return open_run(folder)
+            return team.by_leader(lambda: finish_run(place, folder))
         # Training seeds torch's generator, which the caller may be using too.
         stack.enter_context(torch.random.fork_rng([team.device] if team.device.type == "cuda" else []))
         stack.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True))
@@ -97,11 +105,19 @@ def train(
 
         def take() -> None:
             stack.callback(lock_folder(folder).release)
-            if not check_folder(folder, plan, resume=resume, overwrite=overwrite):
-                start_folder(folder, plan)
+            stack.callback(discard_if_unused, folder)
+            if claim_folder(folder, plan, resume=resume, overwrite=overwrite) != (place, True):
+                start_folder(place, plan)
 
         team.by_leader(take)
-        return _train(network, plan, folder, team)
+        _train(network, plan, place, team)
+        run = team.by_leader(lambda: finish_run(place, folder))
+        team.say(
+            f"Kept epoch {run.epoch} of {model}, with validation AUC {run.validation_auc:.3f}, in {folder}."
+        )
+        if calibration := load_calibration(folder):
+            team.say(calibration.describe())
+        return run
 
 
 def _names(given: Sequence[str]) -> Sequence[str]:
@@ -114,6 +130,14 @@ def _check(plan: Plan, team: Team) -> None:
             raise DfpipeError(
                 f"{team.size} processes cannot share a batch of {config.batch_size}: raise batch_size."
             )
+    with torch.device("meta"):
+        needed = 4 * sum(
+            it.nbytes for it in model_class(plan.model)(plan.config).parameters() if it.requires_grad
+        )
+    if needed > psutil.virtual_memory().total:
+        raise DfpipeError(
+            f"This {plan.model} would need {needed / 1e9:.0f} GB to train: make it smaller in --config."
+        )
     if plan.init:
         plan.init.require_settings(plan.store.settings)
 
@@ -161,14 +185,29 @@ def _train(model: Model, plan: Plan, folder: Path, team: Team) -> Run:
             if not (plan.init and plan.init.model == name):
                 parents.append(_stage(plan, name, config, folder / STAGES_FOLDER / name, team))
                 _take_weights(model, plan, parents[-1])
-    state = Loop(model, plan, folder, team).run()
-    run = team.by_leader(lambda: record_run(plan, state, folder, parents))
-    team.say(
-        f"Kept epoch {run.epoch} of {plan.model}, with validation AUC {run.validation_auc:.3f}, in {folder}."
-    )
-    if folder.parent.name != STAGES_FOLDER and (calibration := load_calibration(folder)):
-        team.say(calibration.describe())
-    return run
+    weights = sum(tensor.nbytes for tensor in model.state_dict().values())
+    with (
+        reserving(folder, weights + RECORD_BYTES * len(plan.selection.sources))
+        if team.leads
+        else nullcontext()
+    ):
+        state = Loop(model, plan, folder, team).run()
+    return team.by_leader(lambda: _record(plan, state, folder, parents))
+
+
+def _record(plan: Plan, state: State, folder: Path, parents: Sequence[Run]) -> Run:
+    try:
+        return record_run(plan, state, folder, parents)
+    except WriteError as error:
+        (folder / WEIGHTS_FILE).unlink(missing_ok=True)  # the checkpoint holds them, and may need their room
+        with suppress(WriteError):  # an earlier checkpoint then stays
+            save_checkpoint(folder, state, None)
+        kept = (
+            "which goes on from its checkpoint"
+            if (folder / CHECKPOINT_FILE).exists()
+            else "which must start again"
+        )
+        raise WriteError(f"{str(error).removesuffix('.')} with --resume, {kept}.") from error
 
 
 def _stage(parent: Plan, name: str, config: Config, folder: Path, team: Team) -> Run:

@@ -3,9 +3,8 @@
 import os
 from pathlib import Path
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from pipeline.catalogue.download import Download
+from pipeline.catalogue.editions import edition_name
 from pipeline.catalogue.files import some, stem
 from pipeline.catalogue.layout import Layout
 from pipeline.catalogue.locate import default_roots, find_downloads
@@ -13,11 +12,16 @@ from pipeline.catalogue.manifest import Borrowed, Manifest, canonical_name, mani
 from pipeline.catalogue.protocol_list import apply_test_list
 from pipeline.catalogue.splits import derive_validation, keep_groups_apart, split_by_hash
 from pipeline.errors import DfpipeError
+from pipeline.footage import connected
 from pipeline.records import Entry, Listing
 
 
-def list_described(manifest: Manifest, roots: list[Path], *, asked: str, source: str) -> Listing | None:
-    """The data set from the first of `roots` that has it. `asked` is its name as typed."""
+def list_described(
+    manifest: Manifest, roots: list[Path], *, asked: str, source: str | None
+) -> Listing | None:
+    """The data set from the first of `roots` that has it. `asked` is its name as typed, and `source` its
+    file.
+    """
     lender = _lender(manifest.reals_from) if manifest.reals_from else manifest
     download = _find(manifest, roots, asked=asked, namespace=lender.name)
     if download is None:
@@ -35,11 +39,12 @@ def list_described(manifest: Manifest, roots: list[Path], *, asked: str, source:
         download.notes.append(f"The download has no videos of these kinds: {some(lacking)}.")
     if is_official and not manifest.split.test_list and not any(entry.split == "test" for entry in entries):
         download.notes.append("The download has none of the test videos.")
+    name = edition_name(manifest, download.edition)
     return Listing(
-        manifest.name,
+        name,
         download.root,
         entries,
-        source,
+        source or name,
         is_official,
         protocol,
         manifest.test_max_clips,
@@ -56,10 +61,11 @@ def _lender(borrowed: Borrowed) -> Manifest:
 def _find(manifest: Manifest, roots: list[Path], *, asked: str, namespace: str) -> Download | None:
     layout = Layout(manifest)
     for root in roots:
-        if folders := find_downloads(layout, root, asked=asked):
-            download = Download(layout, folders[0], namespace)
-            if others := [str(folder) for folder in folders[1:]]:
-                download.notes.append(f"Using {folders[0]}; choose {some(others)} with --root.")
+        if editions := find_downloads(layout, root, asked=asked):
+            best, *others = editions
+            download = Download(layout, best, namespace, editions[best])
+            if others:
+                download.notes.append(f"Using {best}; choose {some([*map(str, others)])} with --root.")
             download.read()
             return download
     return None
@@ -75,9 +81,7 @@ def _split(download: Download, manifest: Manifest) -> tuple[bool, dict[str, int]
         for entry in download.undecided:
             entry.split = "test" if entry.group in test else "val" if entry.group in val else "train"
     elif not any(entry.split for entry in download.entries) and (table.optional or not table.folders):
-        split_by_hash(download.undecided)
-        if table.folders:
-            download.notes.append("No folder names an official part, so groups are split 60/20/20.")
+        download.notes += split_by_hash(download.undecided)
         return False, {}
     elif download.undecided:
         paths = [entry.path for entry in download.undecided]
@@ -126,12 +130,7 @@ def _link_originals(entries: list[Entry]) -> None:
 def _join_groups(entries: list[Entry]) -> None:
     """A fake and its original never part, even where a manifest puts them in two groups."""
     groups = {entry.path: entry.group for entry in entries}
-    links = DisjointSet()
-    for entry in entries:
-        if (other := groups.get(entry.original or "", entry.group)) != entry.group:
-            links.add(entry.group)
-            links.add(other)
-            links.merge(entry.group, other)
-    joined = {group: name for members in links.subsets() for name in [min(members)] for group in members}
+    links = ((entry.group, groups[entry.original]) for entry in entries if entry.original in groups)
+    joined = connected(link for link in links if link[0] != link[1])
     for entry in entries:
         entry.group = joined.get(entry.group, entry.group)

@@ -19,6 +19,7 @@ class Download:
     layout: Layout
     root: Path
     namespace: str  # of its groups
+    edition: str | None = None
     entries: list[Entry] = field(default_factory=list)
     undecided: list[Entry] = field(default_factory=list)  # labelled, and left to the manifest's split table
     notes: list[str] = field(default_factory=list)

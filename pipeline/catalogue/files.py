@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pipeline.console import say
 from pipeline.errors import DfpipeError
+from pipeline.files import PathLike, local_path
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".mkv", ".webm", ".avi", ".divx", ".wmv", ".asf"),
@@ -86,9 +87,9 @@ def find_videos(paths: Iterable[Path]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def absolute(path: str | Path) -> Path:
+def absolute(path: PathLike) -> Path:
     """Links keep their names, since a data set goes by the name that the user sees."""
-    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
+    return Path(os.path.abspath(local_path(path)))  # noqa: PTH100
 
 
 def stem(path: str) -> str:

@@ -1,31 +1,61 @@
 """A user's folder as a data set: labels from real/ and fake/, splits from train/, val/ and test/."""
 
+import re
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from pipeline.catalogue.files import some, walk
 from pipeline.catalogue.own_videos import list_rows
-from pipeline.catalogue.table import LABELS, SPLITS, Row
-from pipeline.errors import DfpipeError
-from pipeline.records import Listing
+from pipeline.catalogue.splits import parse_split
+from pipeline.catalogue.table import LABELS, Row
+from pipeline.errors import DatasetNotFoundError
+from pipeline.records import Label, Listing
+
+_FAKE_FOLDER = re.compile(
+    r"(\d_)?((deep)?fakes?|forged|forgeries|(dfd_)?manipulated|synthesized|celeb-synthesis)([ _-]?(videos|"
+    r"sequences))?"
+)
+_REAL_FOLDER = re.compile("real|genuine|original|authentic")
 
 
-def list_folder(folder: Path, name: str) -> Listing:
-    rows: list[Row] = []
+def list_folder(folder: Path, name: str, remembered: Collection[str] = ()) -> Listing:
+    """`remembered` videos still count where their folder has been emptied, as one does to free the space."""
+    paths: dict[str, list[str]] = {}
     notes = []
     for prefix, contents in walk(str(folder)):
         if contents.problem:
             notes.append(contents.problem)
-        parts = prefix.lower().split("/")
-        labels = {LABELS[part] for part in parts if part in LABELS}
-        splits = {SPLITS[part] for part in parts if part in SPLITS}
-        label = labels.pop() if len(labels) == 1 else None
-        split = splits.pop() if len(splits) == 1 else None
-        rows += (Row(0, prefix + video, label, split) for video in contents.videos)
+        if contents.videos:
+            paths[prefix] = contents.videos
+    emptied = [it for it in remembered if it[: it.rfind("/") + 1] not in paths]
+    rows = [Row(0, path, _label(path[: path.rfind("/") + 1]), None) for path in emptied]
+    for prefix, names in paths.items():
+        label = _label(prefix)
+        rows += (Row(0, prefix + name, label, None) for name in names)
+    rows.sort(key=lambda row: row.path)
     if not rows:
         empty = f"There is no video in {folder}; give a folder of videos, or one with real/ and fake/."
-        raise DfpipeError(notes[0] if notes else empty)
+        raise DatasetNotFoundError(notes[0] if notes else empty)
     if 0 < len(unlabelled := [row.path for row in rows if not row.label]) < len(rows):
         notes.append(f"Unlabelled, since not under just one of real/ and fake/: {some(unlabelled)}.")
     listing = list_rows(rows, name=name, root=folder, source=folder)
-    listing.notes += notes
+    listing.notes[:0] = notes
     return listing
+
+
+def _label(prefix: str) -> Label | None:
+    """From a folder named real or fake, or one such as `train_real`."""
+    parts = prefix.lower().split("/")
+    words = [word for part in parts for word in (re.findall("[a-z]+", part) if parse_split(part) else [part])]
+    labels = {LABELS[word] for word in words if word in LABELS}
+    return labels.pop() if len(labels) == 1 else None
+
+
+def label_of_folders(folders: Sequence[str]) -> Label | None:
+    """What the innermost folder with a telling name says, in a user's layout or a known data set's."""
+    for folder in map(str.lower, reversed(folders)):
+        if _FAKE_FOLDER.fullmatch(folder) or _label(folder) == "fake":
+            return "fake"
+        if _REAL_FOLDER.search(folder):
+            return "real"
+    return None

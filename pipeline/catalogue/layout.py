@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from unicodedata import normalize
 
 from pipeline.catalogue.files import Contents, read_folder, stem, walk
 from pipeline.catalogue.manifest import Manifest, Rule
@@ -62,7 +63,7 @@ class Layout:
         return None
 
     def match(self, template: str, name: str) -> Fields | None:
-        if not (match := self._pattern(template).fullmatch(name)):
+        if not (match := self._pattern(template).fullmatch(normalize("NFC", name))):
             return None
         return {
             key: self._spelling.get((key, text.lower()), text) for key, text in match.groupdict("").items()
@@ -77,7 +78,9 @@ class Layout:
                 f"(?P<{token[1]}>{values if isinstance(values, str) else '|'.join(map(re.escape, values))})"
             )
 
-        return re.compile(re.sub(r"\{(\w+)\}|.", translate, template), re.IGNORECASE | re.DOTALL)
+        return re.compile(
+            re.sub(r"\{(\w+)\}|.", translate, normalize("NFC", template)), re.IGNORECASE | re.DOTALL
+        )
 
     def _descend(
         self, download: str, prefix: str, segments: list[str], fields: Fields

@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections.abc import Collection
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -20,25 +21,29 @@ from pipeline.catalogue.manifest import (
     spellings,
 )
 from pipeline.catalogue.user_csv import list_csv
-from pipeline.errors import DfpipeError
+from pipeline.errors import DatasetNotFoundError, DfpipeError
+from pipeline.files import PathLike
 from pipeline.records import Listing
 
 
-def list_dataset(dataset: str | Path, *, root: str | Path | None = None) -> Listing:
+def list_dataset(
+    dataset: PathLike, *, root: PathLike | None = None, remembered: Collection[str] = ()
+) -> Listing:
     """Every video of a data set that is on disk, in all splits and compressions.
 
     `dataset` is a known name, or the path of a manifest, a CSV or a folder; a `Path` is never a name.
     `root` is the download or a folder above it, by default $DFPIPE_DATA and then ./data.
+    `remembered` are the paths of a folder's or a CSV's videos that a store has, and that may be gone.
     """
     if isinstance(dataset, str) and (name := canonical_name(dataset)):
-        return _list_manifest(manifests()[name], root, asked=dataset, source=name)
+        return _list_manifest(manifests()[name], root, asked=dataset, source=None)
     path = absolute(dataset)
     if not str(dataset).strip() or not os.path.exists(path):  # noqa: PTH110
-        raise DfpipeError(_unknown(str(dataset)))
+        raise DatasetNotFoundError(_unknown(str(dataset)))
     suffix = path.suffix.lower()
     if path.is_dir():
         own_name = path.name
-        listing = list_folder(path, _free_name(own_name, "folder"))
+        listing = list_folder(path, _free_name(own_name, "folder"), remembered)
         if (known := canonical_name(own_name)) and not any(entry.label for entry in listing.entries):
             listing.notes.append(f"For the labels of {known}, use --dataset {known} --root {path}.")
     elif suffix == ".toml":
@@ -52,7 +57,7 @@ def list_dataset(dataset: str | Path, *, root: str | Path | None = None) -> List
         raise DfpipeError(f"{path} is a workbook; save its sheet as 'CSV UTF-8' and give that file.")
     else:
         own_name = path.stem
-        listing = list_csv(path, _free_name(own_name, "csv"))
+        listing = list_csv(path, _free_name(own_name, "csv"), remembered)
     if listing.name != own_name:
         listing.notes.append(f"{path} goes by the name {listing.name}.")
     return listing
@@ -65,7 +70,7 @@ def _free_name(name: str, kind: str) -> str:
 
 
 def _list_manifest(
-    manifest: Manifest, root: str | Path | None, *, asked: str, source: str, home: Path | None = None
+    manifest: Manifest, root: PathLike | None, *, asked: str, source: str | None, home: Path | None = None
 ) -> Listing:
     roots = [absolute(root)] if root else list(dict.fromkeys([*([home] if home else []), *default_roots()]))
     folders = [folder for folder in roots if os.path.isdir(folder)]  # noqa: PTH112
@@ -76,7 +81,7 @@ def _list_manifest(
     example = re.sub(r"\[.*?\]/?|\*\*", "", manifest.videos[0].folders[0]).strip("/")
     remedy = f"give --root or set DFPIPE_DATA to the {manifest.name} download (the folder with {example}/)"
     own = f", or write ./{asked} to read that folder as your own" if Path(asked).is_dir() else ""
-    raise DfpipeError(f"{cause}; {remedy} or a folder above it{own}.")
+    raise DatasetNotFoundError(f"{cause}; {remedy} or a folder above it{own}.")
 
 
 def _unknown(text: str) -> str:

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from pipeline.catalogue.files import absolute
+from pipeline.catalogue.editions import folder_edition, named_edition
+from pipeline.catalogue.files import absolute, read_text
 from pipeline.catalogue.layout import Layout, Place
-from pipeline.catalogue.manifest import Manifest, simplify
 
 MAX_DEPTH = 4
 # Past these, the search goes on only through folders that bear the data set's name.
@@ -18,8 +18,8 @@ def default_roots() -> list[Path]:
     return [absolute(folder) for folder in (os.environ.get("DFPIPE_DATA"), "data") if folder]
 
 
-def find_downloads(layout: Layout, root: Path, *, asked: str = "") -> list[Path]:
-    """The downloads under `root`, best first. `asked` is the name as typed, which may give an edition."""
+def find_downloads(layout: Layout, root: Path, *, asked: str = "") -> dict[Path, str | None]:
+    """The downloads under `root` with their editions, best first. `asked` is the name as it was typed."""
     manifest = layout.manifest
     found: list[Path] = []
     doubtful: list[Path] = []
@@ -50,7 +50,7 @@ def find_downloads(layout: Layout, root: Path, *, asked: str = "") -> list[Path]
                 if is_child_named or is_narrow or folder == root:
                     below.append((folder / name, is_child_named))
         level = below
-    return _ranked(layout, found or doubtful, _edition(manifest, asked))
+    return _ranked(layout, found or doubtful, named_edition(manifest, asked), root)
 
 
 def label_files(layout: Layout, download: Path, place: Place) -> list[Path]:
@@ -77,17 +77,20 @@ def _evidence(layout: Layout, folder: Path, *, generic: bool) -> list[Place]:
     ]
 
 
-def _edition(manifest: Manifest, name: str) -> str | None:
-    return next((edition for edition in manifest.editions if simplify(edition) in simplify(name)), None)
+def _ranked(layout: Layout, downloads: list[Path], wanted: str | None, root: Path) -> dict[Path, str | None]:
+    """A download whose edition nothing tells is the first edition, unless it is the root that was named."""
+    manifest, editions = layout.manifest, layout.manifest.editions
+    told = {it: editions and folder_edition(manifest, it, _num_listed(layout, it)) for it in downloads}
+    found = {it: told[it] or (it == root and wanted) or next(iter(editions), None) for it in downloads}
+    downloads = [folder for folder in downloads if wanted in (None, found[folder])]
 
-
-def _ranked(layout: Layout, downloads: list[Path], wanted: str | None) -> list[Path]:
-    editions = layout.manifest.editions
-    edition = {folder: _edition(layout.manifest, folder.name) for folder in downloads}
-    downloads = [folder for folder in downloads if not wanted or edition[folder] in (wanted, None)]
-
-    def rank(folder: Path) -> tuple[int, int]:
+    def rank(folder: Path) -> tuple[int, bool, int]:
         num_videos = sum(len(place.videos) for place in layout.places(str(folder)))
-        return [*editions, None].index(edition[folder]), -num_videos
+        return [*editions, None].index(found[folder]), not told[folder], -num_videos
 
-    return sorted(downloads, key=rank) if len(downloads) > 1 else downloads
+    return {it: found[it] for it in (sorted(downloads, key=rank) if len(downloads) > 1 else downloads)}
+
+
+def _num_listed(layout: Layout, download: Path) -> int:
+    files = files_like(layout, download, layout.manifest.split.test_list or "")
+    return sum(bool(line.strip()) for file in files[:1] for line in read_text(file).splitlines())

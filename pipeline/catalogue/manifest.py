@@ -3,6 +3,7 @@
 import re
 import tomllib
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Literal, Self
 
@@ -68,6 +69,10 @@ class Manifest(_Table):
     aliases: list[str] = []
     folder_names: list[str] = []  # besides its names, what a download's folder may be called
     editions: list[str] = []  # of several downloads, the earliest here is used unless one is asked for
+    edition_aliases: dict[str, list[str]] = {}
+    edition_folders: dict[str, str] = {}  # what an edition unpacks as, where that does not spell it out
+    edition_tests: dict[str, PositiveInt] = {}  # the length of each edition's test list
+    person: str | None = None  # a regular expression for the start of a group's name
     reals_from: Borrowed | None = None
     fields: dict[str, str | list[str]] = {}
     videos: list[Rule] = Field(min_length=1)
@@ -79,7 +84,7 @@ class Manifest(_Table):
     def _check(self) -> Self:
         if both := set(self.split.val) & set(self.split.test):
             raise ValueError(f"the group {min(both)} is in both split.val and split.test")
-        for name, pattern in self.fields.items():
+        for name, pattern in {**self.fields, "person": self.person}.items():
             try:
                 re.compile(f"(?:{pattern})" if isinstance(pattern, str) else "")
             except re.error as error:
@@ -143,7 +148,7 @@ def spellings() -> dict[str, str]:
         simplify(alias + edition): name
         for name, manifest in manifests().items()
         for alias in (name, *manifest.aliases)
-        for edition in ("", *manifest.editions)
+        for edition in ("", *manifest.editions, *chain(*manifest.edition_aliases.values()))
     }
 
 
@@ -154,3 +159,10 @@ def known_datasets() -> list[str]:
 def canonical_name(text: str) -> str | None:
     """The known data set that `text` is a usual spelling of. A path is never one."""
     return None if "/" in text or "\\" in text else spellings().get(simplify(text))
+
+
+def person_of(group: str) -> str:
+    """Who a known data set's group shows, where its name says so. Otherwise it is the group itself."""
+    namespace, _, name = group.partition("/")
+    pattern = manifests()[namespace].person if namespace in manifests() else None
+    return f"{namespace}/{match[0]}" if pattern and (match := re.match(pattern, name)) else group

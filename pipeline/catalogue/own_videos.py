@@ -5,11 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from pipeline.catalogue.files import fold, some, stem
-from pipeline.catalogue.splits import derive_validation, keep_groups_apart, split_by_hash
+from pipeline.catalogue.splits import derive_validation, keep_groups_apart, split_by_hash, splits_from_paths
 from pipeline.catalogue.table import Row
+from pipeline.footage import connected
 from pipeline.records import Entry, Listing
 
 _LABEL_WORDS = {"real", "fake", "original", "orig"}
@@ -22,7 +21,12 @@ Name = tuple[str, Words]  # a video's folder and the words of its name, both wit
 
 def list_rows(rows: list[Row], *, name: str, root: Path, source: Path) -> Listing:
     """Each row is one video, and no path repeats."""
-    is_stated = any(row.split and row.label for row in rows)
+    labelled = [row for row in rows if row.label]
+    if not any(row.split for row in labelled):
+        splits = splits_from_paths((row.path for row in labelled), source)
+        for row in labelled:
+            row.split = splits[row.path]
+    is_stated = any(row.split for row in labelled)
     names = {row.path: _name(row.path) for row in rows if row.label}
     groups = _groups(rows, _pair_by_name(rows, names))
     methods: dict[str, str] = {}  # each in its first spelling
@@ -44,7 +48,7 @@ def list_rows(rows: list[Row], *, name: str, root: Path, source: Path) -> Listin
         listing.notes += keep_groups_apart(entries) + derive_validation(entries)
         listing.protocol = dict(Counter(e.method or str(e.label) for e in entries if e.split == "test"))
     else:
-        split_by_hash(entries)
+        listing.notes += split_by_hash(entries)
     return listing
 
 
@@ -100,14 +104,9 @@ def _groups(rows: list[Row], sources: dict[str, list[str]]) -> dict[str, str]:
     def node(path: str) -> tuple[int, str]:
         return (copy if path in copies else original, path)
 
-    links = DisjointSet(node(row.path) for row in rows)
+    links = []
     for row in rows:
         others = [node(path) for path in ([row.original] if row.original else sources.get(row.path, ()))]
-        for other in [*others, (stated, fold(row.group))] if row.group else others:
-            links.add(other)
-            links.merge(node(row.path), other)
-    groups = {}
-    for members in links.subsets():
-        group = min(members)[1]
-        groups.update({path: group for kind, path in members if kind != stated})
-    return groups
+        links.append([node(row.path), *others, *([(stated, fold(row.group))] if row.group else [])])
+    least = connected(links)
+    return {row.path: least[node(row.path)][1] for row in rows}

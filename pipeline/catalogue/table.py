@@ -12,16 +12,12 @@ from itertools import islice
 from pathlib import Path
 
 from pipeline.catalogue.files import VIDEO_SUFFIXES, read_text
+from pipeline.catalogue.splits import parse_split
 from pipeline.errors import DfpipeError
 from pipeline.records import Label
 from pipeline.settings import Split
 
 LABELS: dict[str, Label] = {"real": "real", "fake": "fake"}
-SPLITS: dict[str, Split] = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 
 _MAX_TITLE_ROWS = 50
 # Where a table has several of these, the earliest is the path.
@@ -60,8 +56,16 @@ def read_csv(file: Path, *, one_means: Label | None = None) -> tuple[list[Row], 
         raise DfpipeError(f"{file} has no column named path, filename or video; add a header row with one.")
     delimiter, top, cells = max(candidates, key=lambda row: len(_HEADERS & set(map(_header, row[2]))))
     headers = [_header(cell) for cell in cells]
-    unused = [cell.strip() for cell in cells if _header(cell) not in {"", *_HEADERS}]
-    return _rows(file, top, headers, islice(_records(file, text, delimiter), top, None), one_means), unused
+    lines = list(islice(_records(file, text, delimiter), top, None))
+    for column, header in enumerate(headers):  # a column of splits counts under any heading
+        if "split" not in headers and header not in _HEADERS:
+            given = {values[column].strip() for _, values in lines if len(values) > column} - _BLANKS
+            if given and all(map(parse_split, given)):
+                headers[column] = "split"
+    unused = [
+        cell.strip() for cell, header in zip(cells, headers, strict=True) if header not in {"", *_HEADERS}
+    ]
+    return _rows(file, top, headers, lines, one_means), unused
 
 
 def read_json(file: Path, *, one_means: Label | None = None) -> list[Row]:
@@ -91,7 +95,7 @@ def _records(file: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[
 
 
 def _rows(
-    file: Path, top: int, headers: list[str], lines: Iterator[tuple[int, list[str]]], one_means: Label | None
+    file: Path, top: int, headers: list[str], lines: list[tuple[int, list[str]]], one_means: Label | None
 ) -> list[Row]:
     if twice := [header for header in headers if header in _HEADERS and headers.count(header) > 1]:
         raise DfpipeError(f"{file}, row {top}: two columns are named {twice[0]}; keep one.")
@@ -130,13 +134,13 @@ def _row(file: Path, number: int, path: str, cells: Mapping[str, str], one_means
     if len(labels) > 1:
         raise DfpipeError(f"{file}, row {number} calls {path} both real and fake; correct one column.")
     split = given.get("split")
-    if split and _keyword(split) not in SPLITS:
+    if split and not parse_split(_keyword(split)):
         raise DfpipeError(f"{file}, row {number} has the split '{split}'; write train, val or test.")
     return Row(
         number,
         clean_path(path),
         labels.pop() if labels else None,
-        SPLITS[_keyword(split)] if split else None,
+        parse_split(_keyword(split)) if split else None,
         given.get("method"),
         clean_path(given["original"]) if "original" in given else None,
         given.get("group", "").removesuffix(".0") or None,  # pandas writes 7 as 7.0 beside an empty cell

@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache
 from pathlib import Path
 
@@ -17,11 +17,12 @@ from pipeline.records import Listing
 _WINDOWS_ROOT = re.compile(r"[A-Za-z]:/|//")
 
 
-def list_csv(file: Path, name: str) -> Listing:
+def list_csv(file: Path, name: str, remembered: Collection[str] = ()) -> Listing:
+    """The `remembered` videos, which a store has, count as found even where their files are gone."""
     rows, unused = read_csv(file)
     if not rows:
         raise DfpipeError(f"{file} has a header but no rows; add a row for each video.")
-    disk = _Disk(file.parent)
+    disk = _Disk(file.parent, remembered)
     notes = _leave_windows(rows, disk)
     on_disk = set()
     for row in rows:
@@ -50,18 +51,22 @@ def list_csv(file: Path, name: str) -> Listing:
 class _Disk:
     """Finds the files that cells name, at one read of each folder."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, remembered: Collection[str]) -> None:
         self._root = root
+        self._remembered = {fold(path.removesuffix(Path(path).suffix)): path for path in remembered}
+        self._remembered |= {fold(path): path for path in remembered}
         self._folder: Callable[[str], str | None] = cache(self._find_folder)
         self._names: Callable[[str], dict[str, str | None]] = cache(self._read_names)
 
     def find(self, path: str) -> str | None:
         """The file's path from the root, as the disk spells it."""
         folder, name = posixpath.split(path)
-        if (prefix := self._folder(folder)) is None:
-            return None
-        found = self._spelling(prefix, name)
-        return prefix + found if found and not found.endswith("/") else None
+        prefix = self._folder(folder)
+        if prefix is not None and (found := self._spelling(prefix, name)) and not found.endswith("/"):
+            return prefix + found
+        resolved = os.path.relpath(os.path.realpath(self._root / path), self._root.resolve())
+        spellings = path, os.path.relpath(self._root / path, self._root), resolved
+        return next(filter(None, (self._remembered.get(fold(it)) for it in spellings)), None)
 
     def _spelling(self, prefix: str, name: str) -> str | None:
         names = self._names(prefix)

@@ -4,7 +4,10 @@ Each worker thread hands its job to a watched child process. So a crash or a han
 video, no worker dies of it, and the workers started here can be threads that cost nothing to start.
 """
 
+import asyncio
 import logging
+import queue
+import time
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,11 +18,13 @@ from pathlib import Path
 from typing import Any
 
 from dask.system import CPU_COUNT
-from distributed import Client, Future, KilledWorker, LocalCluster, as_completed
+from distributed import Client, Future, KilledWorker, LocalCluster
 from distributed.client import FutureCancelledError
 from distributed.system import MEMORY_LIMIT
+from distributed.utils import LoopRunner, silence_logging_cmgr, sync
+from tornado.ioloop import IOLoop
 
-from pipeline.children import Children
+from pipeline.children import Children, stall_seconds
 from pipeline.console import say
 from pipeline.errors import DfpipeError, Setback
 from pipeline.extraction.runners import Runner
@@ -37,14 +42,15 @@ def on_dask(
     work: Work, sample: str, *, workers: int | None, scheduler: str | None, num_jobs: int
 ) -> Iterator[Runner]:
     with ExitStack() as stack:
+        loop = stack.enter_context(_event_loop())
         if scheduler:
-            client = stack.enter_context(_connect(scheduler))
+            client = stack.enter_context(_connect(scheduler, loop))
             stack.callback(_stop_remote_children, client, work)
             _check_workers(client, work, sample)
         else:
             count = min(workers or min(CPU_COUNT, max(MEMORY_LIMIT // WORKER_BYTES, 1)), num_jobs)
             client = stack.enter_context(
-                Client(stack.enter_context(_local_cluster(count)), set_as_default=False)
+                Client(stack.enter_context(_local_cluster(count, loop)), set_as_default=False)
             )
             _children[work.stage.folder] = Children()
             stack.callback(_children.pop, work.stage.folder)
@@ -52,10 +58,28 @@ def on_dask(
         yield partial(_run, client, work)
 
 
-def _local_cluster(workers: int) -> LocalCluster:
+@contextmanager
+def _event_loop() -> Iterator[IOLoop]:
+    """A loop that outlives Dask's use of it. Dask stops its own while streams still wait on timers of up to
+    10 ms, and one that fires just then is reported as "Future exception was never retrieved".
+    """
+    runner = LoopRunner()
+    runner.start()
+    try:
+        with silence_logging_cmgr(logging.CRITICAL):
+            try:
+                yield runner.loop
+            finally:
+                sync(runner.loop, asyncio.sleep, 0.03)
+    finally:
+        runner.stop()
+
+
+def _local_cluster(workers: int, loop: IOLoop) -> LocalCluster:
     # Dask serves HTTP on every interface unless it is given an address, even with no dashboard.
     return LocalCluster(
         n_workers=workers,
+        loop=loop,
         threads_per_worker=1,
         processes=False,
         protocol="tcp",
@@ -68,9 +92,9 @@ def _local_cluster(workers: int) -> LocalCluster:
     )
 
 
-def _connect(address: str) -> Client:
+def _connect(address: str, loop: IOLoop) -> Client:
     try:
-        return Client(address, timeout=10, set_as_default=False)
+        return Client(address, loop=loop, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise DfpipeError(f"No Dask scheduler answers at {address} ({error}): check --scheduler.") from None
 
@@ -79,18 +103,23 @@ def _run(client: Client, work: Work, function: str, jobs: Sequence[Any]) -> Iter
     waiting = enumerate(jobs)
     name = f"dfpipe-{uuid.uuid4().hex}"  # one for all, since the scheduler keeps a record for each name
     running: dict[Future, Any] = {}
-    finished = as_completed(loop=client.loop)
+    finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
+    alone_since = None
     while True:
         try:
-            # Asked anew each time, since workers come and go.
-            room = _JOBS_A_THREAD * max(sum(client.nthreads().values()), 1) - len(running)
+            threads = sum(client.nthreads().values())  # asked anew each time, since workers come and go
+            alone_since = None if threads else _wait_for_workers(alone_since)
+            room = _JOBS_A_THREAD * max(threads, 1) - len(running)
             for number, job in islice(waiting, max(room, 0)):
                 future = client.submit(_run_job, function, work, job, key=(name, number))
                 running[future] = job
-                finished.add(future)
+                future.add_done_callback(finished.put)
             if not running:
                 return
-            results = [(running.pop(future), _result(future)) for future in finished.next_batch()]
+            done = [finished.get(timeout=1), *(finished.get() for _ in range(finished.qsize()))]
+            results = [(running.pop(future), _result(future)) for future in done]
+        except queue.Empty:
+            continue
         except (OSError, FutureCancelledError):
             raise DfpipeError(
                 "The Dask scheduler was lost: run the same command again, which keeps what is already stored."
@@ -99,6 +128,19 @@ def _run(client: Client, work: Work, function: str, jobs: Sequence[Any]) -> Iter
             if isinstance(result, DfpipeError):
                 raise result
             yield job, result
+
+
+def _wait_for_workers(alone_since: float | None) -> float:
+    """Returns since when the cluster has had no worker, unless that is too long."""
+    if alone_since is None:
+        say(f"Every Dask worker has been lost: waiting {stall_seconds():g} s for a new one.")
+        return time.monotonic()
+    if time.monotonic() - alone_since > stall_seconds():
+        raise DfpipeError(
+            "The Dask cluster has no workers left, as after a job's time limit: start some and run the same "
+            "command again, which keeps what is already stored."
+        )
+    return alone_since
 
 
 def _result(future: Future) -> Any:

@@ -9,6 +9,7 @@ from pipeline.clips import ClipStream
 from pipeline.errors import DamagedStoreError, Setback, reading_source
 from pipeline.extraction.plan import Job
 from pipeline.extraction.work import Done, Work
+from pipeline.files import require_regular
 from pipeline.records import Outcome
 from pipeline.store import index, pixels, root
 
@@ -62,6 +63,7 @@ def _stored_outcome(work: Work, key: str, *, distrust: bool) -> Outcome | None:
 
 def _stamp(file: Path) -> tuple[int, int]:
     with reading_source():
+        require_regular(file)
         status = file.stat()
     return status.st_size, status.st_mtime_ns
 

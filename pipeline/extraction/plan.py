@@ -1,7 +1,7 @@
 """Which videos a command asks for, and which of those the store lacks."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from pipeline.store import index, pixels
 
 TRAINING_MAX_CLIPS = 8
 DEFAULT_COMPRESSION = "c23"
-_UNKNOWN = -1
+GONE = (-1, -1)  # the stamp of a file that cannot be found
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,35 +49,38 @@ def missing_jobs(
     store: Path,
     rows: dict[index.Key, index.Row],
     listing: Listing,
-    entries: list[Entry],
-    *,
-    perturbations: Sequence[str | None],
+    wanted: Iterable[tuple[Entry, str | None]],
     max_clips: int | None,
 ) -> list[Job]:
+    """The jobs for those of the `wanted` entries, each clean or under a perturbation, that the store
+    lacks.
+    """
     extents, jobs = pixels.all_extents(store), []
-    for entry in entries:
+    for entry, perturbation in wanted:
         default = listing.test_max_clips if entry.split == "test" else TRAINING_MAX_CLIPS
         limit = default if max_clips is None else max_clips
-        size, mtime_ns = _stamp(f"{listing.root}/{entry.path}")
-        for perturbation in perturbations:
-            row = rows.get((listing.name, entry.path, perturbation or ""))
-            stored = extents.get(pixels.pixel_key(row.sha256, perturbation), []) if row else []
-            enough = (
-                row is not None
-                and row.size == size
-                and row.reason != index.DAMAGED
-                and pixels.covers(row.max_clips, limit)
-                and any(pixels.covers(extent, row.max_clips) for extent in stored)
-            )
-            if not (row and enough and row.mtime_ns == mtime_ns and len(stored) == 1):
-                is_changed = row is not None and size not in (row.size, _UNKNOWN)
-                jobs.append(Job(entry.path, perturbation, limit, row, not enough, is_changed))
+        size, mtime_ns = stamp = file_stamp(f"{listing.root}/{entry.path}")
+        row = rows.get((listing.name, entry.path, perturbation or ""))
+        if stamp == GONE and row and row.sha256:
+            continue
+        stored = extents.get(pixels.pixel_key(row.sha256, perturbation), []) if row else []
+        enough = (
+            row is not None
+            and row.size == size
+            and row.reason != index.DAMAGED
+            and pixels.covers(row.max_clips, limit)
+            and any(pixels.covers(extent, row.max_clips) for extent in stored)
+        )
+        if not (row and enough and row.mtime_ns == mtime_ns and len(stored) == 1):
+            is_changed = row is not None and stamp != GONE and size != row.size
+            jobs.append(Job(entry.path, perturbation, limit, row, not enough, is_changed))
     return jobs
 
 
-def _stamp(file: str) -> tuple[int, int]:
+def file_stamp(file: str) -> tuple[int, int]:
+    """Its size and its time of change."""
     try:
         status = os.stat(file)  # noqa: PTH116 (no Path for each of 100,000 files)
     except OSError:
-        return _UNKNOWN, _UNKNOWN  # its job will name the cause
+        return GONE  # its job will name the cause
     return status.st_size, status.st_mtime_ns

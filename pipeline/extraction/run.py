@@ -1,28 +1,33 @@
 """One `extract` command, from a data set's listing to an updated store."""
 
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+from pipeline.catalogue.files import some
 from pipeline.console import say
 from pipeline.errors import DfpipeError, Setback
-from pipeline.extraction import plan, refresh, space
+from pipeline.extraction import plan, space
 from pipeline.extraction.masks import JOB, MaskPass, MaskSummary, already_masked
+from pipeline.extraction.refresh import Catalogue
 from pipeline.extraction.runners import open_runner
 from pipeline.extraction.work import Done, Work
 from pipeline.faces.model_file import find_model
+from pipeline.files import PathLike
 from pipeline.progress import progress
-from pipeline.records import Listing, Video
+from pipeline.records import Entry, Listing, Video
 from pipeline.settings import Device, Settings, Split
 from pipeline.spectrum_device import count_gpus
-from pipeline.store import index, listings, pixels, root, spares
+from pipeline.store import index, pixels, root, spares
 from pipeline.store.reader import open_store
 from pipeline.store.staging import Staging, open_staging
 
 _SAVE_SECONDS = 10
+_LEARNING = ("train", "val")
 
 
 @dataclass(frozen=True)
@@ -37,9 +42,10 @@ class Extraction:
 
 
 def extract(
-    listing: Listing,
+    dataset: PathLike,
     store: Path,
     *,
+    data_root: PathLike | None,
     splits: Sequence[Split],
     compressions: Sequence[str],
     perturbations: Sequence[str],
@@ -49,23 +55,19 @@ def extract(
     scheduler: str | None,
     device: Device,
     dry_run: bool,
-    only: Collection[str] | None = None,
     masks: bool = False,
 ) -> Extraction:
-    """`choices` are the Settings that the user named; an existing store supplies the rest.
-
-    `only` narrows the work to the videos at those paths.
-    """
+    """`choices` are the Settings that the user named; an existing store supplies the rest."""
     settings = _settings(store, choices)
-    if perturbations and not splits and any(entry.split for entry in listing.entries):
-        splits = ["test"]
-    entries = [e for e in plan.select(listing, splits, compressions) if only is None or e.path in only]
-    variants: list[str | None] = [*perturbations] or [None]
     for file in [] if dry_run else spares.repair(store):
         say(f"{file} was damaged, and has been restored from its spare copy.")
-    rows = index.read(store, skip_damaged=True)
-    stored = refresh.stored_listing(store, listing, rows)
-    jobs = plan.missing_jobs(store, rows, listing, entries, perturbations=variants, max_clips=max_clips)
+    catalogue = Catalogue(store)
+    listing = catalogue.list(dataset, data_root)
+    if perturbations and not splits and any(entry.split for entry in listing.entries):
+        splits = ["test"]
+    entries = plan.select(listing, splits, compressions)
+    variants: list[str | None] = [*perturbations] or [None]
+    jobs = plan.missing_jobs(store, catalogue.rows, listing, product(entries, variants), max_clips)
     face_model = find_model() if jobs and settings.faces == "insightface" and not dry_run else None
     if not scheduler and device == "cuda":
         count_gpus(device)
@@ -79,24 +81,16 @@ def extract(
         return result
     estimate.require_room(store)
 
-    masked = set() if masks else already_masked(store, rows, listing.name, entries)
+    masked = set() if masks else already_masked(store, catalogue.rows, listing.name, entries)
 
     with open_staging(store) as stage:
         if root.is_vacant(store):
             root.create(stage, settings)
-        if (current := refresh.refreshed(listing, stored, rows)) != stored:
-            listings.write(stage, current)
+        catalogue.save(listing)
         if jobs:
             say(f"Extracting {len(jobs)} videos of {listing.name} with {settings}: {estimate}.")
-            work = Work(listing.root, stage, settings, device, face_model)
-            sample = next((e.path for e in entries if (listing.root / e.path).exists()), ".")
-            with open_runner(work, sample, workers=workers, scheduler=scheduler, num_jobs=len(jobs)) as run:
-                _record(stage, listing.name, len(jobs), run("pipeline.extraction.job:extract_video", jobs))
-        rows = index.compact(stage)
-        if jobs:
-            _remove_outdated(stage, jobs, rows)
-            if (final := refresh.refreshed(listing, stored, rows)) != current:
-                listings.write(stage, final)
+        work = Work(listing.root, stage, settings, device, face_model)
+        rows = _run_jobs(work, listing.name, jobs, workers=workers, scheduler=scheduler)
     paths = {entry.path for entry in entries}
     videos = open_store(store).videos(listing.name)
     videos = [video for video in videos if video.path in paths and video.perturbation in variants]
@@ -112,6 +106,68 @@ def extract(
             ) as run:
                 second.record(run(JOB, pairs))
     return replace(result, videos=videos, masks=second.summary())
+
+
+def bring_up_to_date(
+    catalogue: Catalogue,
+    listing: Listing,
+    entries: Sequence[Entry],
+    *,
+    required: Sequence[Entry],
+    max_clips: int | None,
+    device: Device,
+) -> None:
+    """Saves the listing, extracts again those `entries` whose files have changed, and adds the `required`."""
+    catalogue.save(listing)
+    by_path = {entry.path: entry for entry in entries}
+    changed = catalogue.changed_files(listing, entries)
+    lacking = [entry for entry in required if (listing.name, entry.path, "") not in catalogue.rows]
+    if paths := list(dict.fromkeys(path for _, path, _ in changed)):
+        say(
+            f"{len(paths)} videos of {listing.name} have changed or had failed: extracting {some(paths)} "
+            "again."
+        )
+    if lacking:
+        say(f"The store lacks {len(lacking)} videos of {listing.name}: extracting them from {listing.root}.")
+    wanted = [(by_path[path], perturbation or None) for _, path, perturbation in changed]
+    wanted += [(entry, None) for entry in lacking]
+    if not wanted:
+        return
+    store, settings = catalogue.store, root.read_settings(catalogue.store)
+    jobs = plan.missing_jobs(store, catalogue.rows, listing, wanted, max_clips)
+    jobs = [replace(job, is_changed=True) for job in jobs]
+    face_model = find_model() if settings.faces == "insightface" else None
+    space.estimate(store, listing.root, jobs).require_room(store)
+    with open_staging(store) as stage:
+        work = Work(listing.root, stage, settings, device, face_model)
+        catalogue.rows = _run_jobs(work, listing.name, jobs, workers=None, scheduler=None)
+
+
+def update_for_training(store: Path, device: Device) -> Catalogue:
+    """Makes the store say what the files do. Rows that have joined a user's own training data are
+    extracted.
+    """
+    catalogue = Catalogue(store)
+    for listing in catalogue.current():
+        before = {entry.path for entry in catalogue.stored[listing.name].entries if entry.split in _LEARNING}
+        entries = [entry for entry in listing.entries if entry.split in _LEARNING]
+        in_use = any((listing.name, path, "") in catalogue.rows for path in before)
+        joined = [
+            it for it in entries if it.path not in before and in_use and Path(listing.source).is_absolute()
+        ]
+        bring_up_to_date(catalogue, listing, entries, required=joined, max_clips=None, device=device)
+    return catalogue
+
+
+def _run_jobs(
+    work: Work, dataset: str, jobs: list[plan.Job], *, workers: int | None, scheduler: str | None
+) -> dict[index.Key, index.Row]:
+    """Returns the whole index as it then stands."""
+    if jobs:
+        sample = next((job.path for job in jobs if (work.root / job.path).exists()), ".")
+        with open_runner(work, sample, workers=workers, scheduler=scheduler, num_jobs=len(jobs)) as run:
+            _record(work.stage, dataset, len(jobs), run("pipeline.extraction.job:extract_video", jobs))
+    return _remove_outdated(work.stage, dataset, jobs, index.compact(work.stage))
 
 
 def _settings(store: Path, choices: dict[str, Any]) -> Settings:
@@ -136,7 +192,7 @@ def _record(
                     row = job.previous
                     say(f"{job.path} keeps the clips that it had, since {result}.")
                 else:
-                    row = index.Row(0, 0, 0, "failed", str(result), 0, 0, "")
+                    row = index.failure(str(result))
                 revision = job.previous.revision + 1 if job.previous else 0
                 unsaved[dataset, job.path, job.perturbation or ""] = row._replace(revision=revision)
                 meter.advance(detail=f"{num_frames / meter.elapsed_seconds:.0f} frames/s")
@@ -150,12 +206,30 @@ def _record(
     index.append(stage, unsaved)
 
 
-def _remove_outdated(stage: Staging, jobs: list[plan.Job], rows: dict[index.Key, index.Row]) -> None:
-    """Drops the clips of what changed files used to hold."""
+def _remove_outdated(
+    stage: Staging, dataset: str, jobs: list[plan.Job], rows: dict[index.Key, index.Row]
+) -> dict[index.Key, index.Row]:
+    """Drops the clips of what changed files used to hold, under every perturbation. Returns the rows left."""
+    fresh = {job.path: rows[dataset, job.path, job.perturbation or ""].sha256 for job in jobs}
+    stale = {
+        key: row
+        for key, row in rows.items()
+        if key[0] == dataset and row.sha256 and fresh.get(key[1]) not in (None, "", row.sha256)
+    }
+    if stale:
+        reason = "the file has changed since it was extracted"
+        index.append(stage, {key: index.failure(reason, row.revision + 1) for key, row in stale.items()})
+        rows = index.compact(stage)
+    former = [(job.path, job.perturbation, job.previous) for job in jobs]
+    former += [(path, perturbation, row) for (_, path, perturbation), row in stale.items()]
     in_use = {pixels.pixel_key(row.sha256, perturbation) for (_, _, perturbation), row in rows.items()}
-    unsure = {path for (_, path, _), row in rows.items() if not row.sha256}
-    for job in jobs:
-        if job.previous and job.previous.sha256 and job.path not in unsure:
-            key = pixels.pixel_key(job.previous.sha256, job.perturbation)
-            for folder in [] if key in in_use else pixels.versions(stage.store, key):
+    for path, perturbation, row in former:
+        if (
+            row
+            and row.sha256
+            and fresh[path]
+            and (key := pixels.pixel_key(row.sha256, perturbation)) not in in_use
+        ):
+            for folder in pixels.versions(stage.store, key):
                 stage.remove(folder)
+    return rows

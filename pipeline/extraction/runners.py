@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from pipeline.errors import Setback
+from pipeline.errors import Setback, log_if_bug
 from pipeline.extraction.work import Work
 
 ATTEMPTS = 2
@@ -62,6 +62,7 @@ def _with_retries(runner: Runner) -> Runner:
                 if isinstance(result, Setback) and attempts_left:
                     again.append(job)
                 else:
+                    log_if_bug(result, job)
                     yield job, result
             jobs = again
 

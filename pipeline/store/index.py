@@ -32,6 +32,11 @@ class Row(NamedTuple):
     sha256: str  # empty where the failure may not be the file's fault, so that it is tried again
 
 
+def failure(reason: str, revision: int = 0) -> Row:
+    """The row of a video that is to be tried again."""
+    return Row(revision, 0, 0, "failed", reason, 0, 0, "")
+
+
 def read(store: Path, *, skip_damaged: bool = False) -> dict[Key, Row]:
     return _merge(store, skip_damaged=skip_damaged)[0]
 

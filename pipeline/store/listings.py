@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from contextlib import suppress
 from dataclasses import fields
 from operator import attrgetter
 from pathlib import Path
@@ -16,9 +17,13 @@ FOLDER = "catalogue"
 _COLUMNS = [field.name for field in fields(Entry)]
 
 
-def read_all(store: Path) -> dict[str, Listing]:
-    listings = (_read(store / FOLDER / name) for name in documents.members(store / FOLDER))
-    return {listing.name: listing for listing in listings}
+def read_all(store: Path, *, skip_damaged: bool = False) -> dict[str, Listing]:
+    listings = {}
+    for name in documents.members(store / FOLDER):
+        with suppress(*[DamagedStoreError] * skip_damaged):
+            listing = _read(store / FOLDER / name)
+            listings[listing.name] = listing
+    return listings
 
 
 def read(store: Path, name: str) -> Listing | None:

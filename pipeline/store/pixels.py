@@ -78,7 +78,9 @@ def write(stage: Staging, key: str, clips: Iterable[Clip], outcome: Callable[[],
 
 def read_outcome(folder: Path) -> Outcome:
     attributes = documents.read_attributes(folder)
-    return Outcome(**{field.name: attributes[field.name] for field in fields(Outcome)})
+    return Outcome(
+        **{field.name: attributes[field.name] for field in fields(Outcome) if field.name in attributes}
+    )
 
 
 def check(folder: Path) -> None:

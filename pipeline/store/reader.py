@@ -4,13 +4,16 @@ from functools import cached_property
 from pathlib import Path
 
 from pipeline.errors import DamagedStoreError, DfpipeError
+from pipeline.files import local_path
+from pipeline.fingerprint import Fingerprint, Tracer
+from pipeline.footage import Footage
 from pipeline.records import Clip, Listing, Outcome, Video
 from pipeline.store import index, listings, pixels, root
 from pipeline.store.main_face import main_face
 
 
 def open_store(path: str | Path) -> "Store":
-    return Store(Path(path).expanduser().absolute())
+    return Store(local_path(path).absolute())
 
 
 class Store:
@@ -20,6 +23,7 @@ class Store:
         self.path = path
         self.settings = root.read_settings(path)
         self._main_tracks: dict[str, set[int]] = {}
+        self._fingerprints: dict[str | None, Fingerprint] = {}
 
     def __repr__(self) -> str:
         return f"Store({str(self.path)!r}, {self.settings})"
@@ -49,6 +53,18 @@ class Store:
         if video.folder is None:
             return Outcome(video.status, video.reason)
         return self._stored(video).read(pixels.read_outcome)
+
+    def footage(self, video: Video) -> Footage:
+        """What tells whether it shows the same footage as another video."""
+        return Footage(video.group, video.sha256, self.fingerprint(video) if video.num_clips else None)
+
+    def fingerprint(self, video: Video) -> Fingerprint:
+        """Of a video that has clips. Format 1 kept no traces, so there they are made from its crops."""
+        if video.folder not in self._fingerprints:
+            outcome, clips = self.outcome(video), self.clips(video)
+            traces = Tracer(clips).traces() if outcome.traces is None else tuple(outcome.traces)
+            self._fingerprints[video.folder] = Fingerprint(outcome.thumbnail, clips[0].motion, traces)
+        return self._fingerprints[video.folder]
 
     def _stored(self, video: Video) -> pixels.StoredVideo:
         if video.folder is None:

@@ -1,6 +1,5 @@
 """Changes to a store. Each is built out of sight and published by one rename, so none needs a lock."""
 
-import errno
 import os
 import shutil
 import socket
@@ -13,11 +12,12 @@ from pathlib import Path
 
 import psutil
 
-from pipeline.errors import DfpipeError
+from pipeline.files import writing_to
 from pipeline.store import documents
 
 FOLDER = ".staging"
 ABANDONED_SECONDS = 3600
+_TRY_AGAIN = "run the same command again, which keeps what is already stored"
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Staging:
         """An empty folder, removed afterwards unless it was published."""
         draft = self.folder / uuid.uuid4().hex
         try:
-            with writing_to(self.store):
+            with writing_to(self.store, then=_TRY_AGAIN):
                 draft.mkdir()
                 yield draft
         finally:
@@ -79,7 +79,7 @@ def open_staging(store: Path) -> Iterator[Staging]:
     """Also clears away what killed commands left."""
     parent = store / FOLDER
     staging = Staging(store, parent / f"{socket.gethostname()}+{os.getpid()}+{uuid.uuid4().hex[:8]}")
-    with writing_to(store):
+    with writing_to(store, then=_TRY_AGAIN):
         while not staging.folder.is_dir():
             with suppress(FileNotFoundError):  # a command that is finishing took the empty parent away
                 staging.folder.mkdir(parents=True, exist_ok=True)
@@ -96,19 +96,6 @@ def open_staging(store: Path) -> Iterator[Staging]:
         shutil.rmtree(staging.folder, ignore_errors=True)
         with suppress(OSError):
             parent.rmdir()
-
-
-@contextmanager
-def writing_to(store: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        remedy = "free some space" if full else "put that right"
-        raise DfpipeError(
-            f"Cannot write to {store} ({error.strerror}): {remedy} and run the same command again, "
-            "which keeps what is already stored."
-        ) from error
 
 
 def _keep_fresh(folder: Path, closed: threading.Event) -> None:

@@ -15,6 +15,7 @@ from av.video.stream import VideoStream
 
 from pipeline import heartbeat
 from pipeline.errors import VideoError
+from pipeline.files import require_regular
 from pipeline.video.damage import logged_losses, promised_bytes
 
 MAX_PIXELS = 8192 * 4352
@@ -158,6 +159,7 @@ def open_video(path: Path) -> Iterator[Decoder]:
     """Raises OSError where the file cannot be read, and VideoError where it can but is no usable video."""
     # Through a file object, no name is taken for a URL or a pattern. With no protocol allowed,
     # a playlist that poses as a video opens nothing else.
+    require_regular(path)
     with path.open("rb") as file:
         if not file.peek(1):
             raise VideoError("the file is empty")
