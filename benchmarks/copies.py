@@ -12,7 +12,7 @@ from collections import Counter
 from pathlib import Path
 
 import dfpipe
-from pipeline.fingerprint import find_copies
+from dfpipe.fingerprint import find_copies
 
 LATER = "select=gte(n\\,{}),setpts=PTS-STARTPTS"
 KINDS = {  # an FFmpeg filter, and x264's CRF

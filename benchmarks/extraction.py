@@ -19,20 +19,21 @@ import cv2
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from pipeline.children import CHILD_ENVIRONMENT
-from pipeline.crops import TEMPLATE, clip_transform
-from pipeline.extraction.job import extract_video
-from pipeline.extraction.plan import Job
-from pipeline.extraction.runners import open_runner
-from pipeline.extraction.work import Work
-from pipeline.faces.detectors import load_face_detector, overlaps
-from pipeline.faces.looks import SURE_FACE_WIDTH
-from pipeline.faces.model_file import find_model
-from pipeline.settings import Settings
-from pipeline.store import pixels, root
-from pipeline.store.staging import open_staging
-from pipeline.video.decode import open_video
-from pipeline.video.shots import read_frames
+from dfpipe.pipeline.extraction.context import JobContext
+from dfpipe.pipeline.extraction.executors import open_executor
+from dfpipe.pipeline.extraction.job import extract_video
+from dfpipe.pipeline.extraction.plan import Job
+from dfpipe.pipeline.faces.crops import TEMPLATE, clip_transform
+from dfpipe.pipeline.faces.detectors import load_face_detector, overlaps
+from dfpipe.pipeline.faces.model_file import find_model
+from dfpipe.pipeline.faces.search import SURE_FACE_WIDTH
+from dfpipe.pipeline.store import root
+from dfpipe.pipeline.store import videos as stored_videos
+from dfpipe.pipeline.store.staging import open_staging
+from dfpipe.pipeline.video.decode import open_video
+from dfpipe.pipeline.video.shots import read_frames
+from dfpipe.pipeline.workers import CHILD_ENVIRONMENT
+from dfpipe.records import Settings
 
 
 def decoded(video):
@@ -51,7 +52,7 @@ def extract(video, store):
     """All that a worker does for a video: hashing, decoding, faces, crops, spectra, compression, writing."""
     with open_staging(store) as stage:
         root.create(stage, Settings())
-        work = Work(video.parent, stage, Settings(), "cpu", MODEL)
+        work = JobContext(video.parent, stage, Settings(), "cpu", MODEL)
         [done] = extract_video(work, Job(video.name, None, 0, None, True))
     return done.row
 
@@ -81,7 +82,7 @@ def usual_recipe(video):
 
 
 def reference_tracks(video):
-    """Each face's sightings by frame, from detection on every whole frame. A miss or a cut ends a track."""
+    """Each face's detections by frame, from detection on every whole frame. A miss or a cut ends a track."""
     tracks, current = [], []
     with open_video(video) as decoder:
         for frame in read_frames(decoder):
@@ -128,12 +129,12 @@ def compare_workers(folder):
     for workers in (1, 2):
         with tempfile.TemporaryDirectory() as store, open_staging(Path(store)) as stage:
             root.create(stage, Settings())
-            work = Work(folder, stage, Settings(), "cpu", MODEL)
+            work = JobContext(folder, stage, Settings(), "cpu", MODEL)
             jobs = [Job(name, None, 0, None, True) for name in files]
-            with open_runner(work, ".", workers=workers, scheduler=None, num_jobs=len(jobs)) as run:
-                list(run("pipeline.extraction.job:extract_video", jobs[:4]))
+            with open_executor(work, ".", workers=workers, scheduler=None, num_jobs=len(jobs)) as run:
+                list(run("dfpipe.pipeline.extraction.job:extract_video", jobs[:4]))
                 start = time.perf_counter()
-                list(run("pipeline.extraction.job:extract_video", jobs[4:]))
+                list(run("dfpipe.pipeline.extraction.job:extract_video", jobs[4:]))
                 seconds[workers] = time.perf_counter() - start
     print(
         f"one worker {seconds[1]:.1f} s, two {seconds[2]:.1f} s: {seconds[1] / seconds[2]:.2f} times as fast"
@@ -163,7 +164,9 @@ def main(videos, repeats, recipe, faces, workers):
                 seconds, row = cpu_seconds(extract, video, Path(store))
                 ours = min(ours, seconds)
                 size = sum(file.stat().st_size for file in Path(store).rglob("c.*"))
-                stored = pixels.StoredVideo(Path(store), pixels.folder_name(row.sha256[:32], 0), video.name)
+                stored = stored_videos.StoredVideo(
+                    Path(store), stored_videos.folder_name(row.sha256[:32], 0), video.name
+                )
                 clips = stored.clips(row.num_clips) if row.num_clips else []
         line = (
             f"{video.name}: floor {1000 * floor / frames:.2f} ms a frame, "

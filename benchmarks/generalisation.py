@@ -17,9 +17,9 @@ from rich.console import Console
 from rich.table import Table
 
 import dfpipe
-from detector.metrics import auc, interval, resampled_aucs, to_probabilities, video_score
-from detector.threshold import load_calibration
-from pipeline.files import replace_file
+from dfpipe.detector.metrics import auc, interval, resampled_aucs, to_probabilities, video_score
+from dfpipe.detector.threshold import load_calibration
+from dfpipe.files import replace_file
 
 POOL = ("ff++", "uadfv", "dfdc")
 NEVER_TRAINED_ON = "celebdf"

@@ -11,10 +11,10 @@ import copy
 import click
 import torch
 from models import FRAMES, median_seconds
+from tests.lttd_plain import plain_logit
 from torch.utils.flop_counter import FlopCounterMode
 
-from detector.models.lttd import PAPER, Lttd
-from tests.lttd_plain import plain_logit
+from dfpipe.detector.models.lttd.model import PAPER, Lttd
 
 
 @click.command(help=__doc__)

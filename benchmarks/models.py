@@ -19,11 +19,11 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from detector.inference import load_detector, predict
-from detector.models import model_class
-from detector.runs import Run, publish_run
-from detector.weights import load_model, save_weights
-from pipeline.settings import Settings
+from dfpipe.detector.inference import load_detector, predict
+from dfpipe.detector.models import model_class
+from dfpipe.detector.runs import Run, publish_run
+from dfpipe.detector.weights import load_model, save_weights
+from dfpipe.records import Settings
 
 RANDOM = np.random.default_rng(0)
 FRAMES = RANDOM.integers(0, 256, (1, 32, 224, 224, 3), np.uint8)

@@ -18,9 +18,9 @@ import av
 import psutil
 
 import dfpipe
-from detector.runs import open_run
-from pipeline.clips import ClipStream
-from pipeline.faces.model_file import find_model
+from dfpipe.detector.runs import open_run
+from dfpipe.pipeline.clips import ClipStream
+from dfpipe.pipeline.faces.model_file import find_model
 
 
 def repeat(source: Path, target: Path, seconds: float) -> float:
@@ -44,7 +44,7 @@ def repeat(source: Path, target: Path, seconds: float) -> float:
 
 def time_command(*arguments: object) -> tuple[float, float, str]:
     """Seconds, peak megabytes and output."""
-    command = [sys.executable, "-c", "import cli; cli.main()", *map(str, arguments)]
+    command = [sys.executable, "-c", "from dfpipe.cli import main; main()", *map(str, arguments)]
     with tempfile.TemporaryFile("w+") as output:
         started, peak = time.perf_counter(), 0
         process = psutil.Popen(command, stdout=output, stderr=subprocess.DEVNULL)

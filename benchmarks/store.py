@@ -18,13 +18,14 @@ import numpy as np
 import psutil
 
 import dfpipe
-from pipeline.catalogue import list_dataset
-from pipeline.extraction.runners import open_runner
-from pipeline.extraction.work import Work
-from pipeline.settings import Settings
-from pipeline.store import index, listings, pixels, root
-from pipeline.store.arrays import FRAMES, SPECTRUM
-from pipeline.store.staging import open_staging
+from dfpipe.pipeline.catalogue.listing import list_dataset
+from dfpipe.pipeline.extraction.context import JobContext
+from dfpipe.pipeline.extraction.executors import open_executor
+from dfpipe.pipeline.store import index, listings, root
+from dfpipe.pipeline.store import videos as stored_videos
+from dfpipe.pipeline.store.arrays import FRAMES, SPECTRUM
+from dfpipe.pipeline.store.staging import open_staging
+from dfpipe.records import Settings
 
 BIN = Path(sys.executable).parent
 
@@ -40,12 +41,15 @@ def fill_store(folder, count, *, like):
                 f"{path},{'fake' if number % 2 else 'real'},{'test' if number % 200 < 2 else 'train'}"
             )
             sha256 = hashlib.sha256(path.encode()).hexdigest()
-            file, link = folder / path, store / pixels.folder_name(pixels.pixel_key(sha256, None), 0)
+            file, link = (
+                folder / path,
+                store / stored_videos.folder_name(stored_videos.pixel_key(sha256, None), 0),
+            )
             for parent in (file.parent, link.parent):
                 parent.mkdir(parents=True, exist_ok=True)
             file.touch()
             link.symlink_to(like)
-            rows["many", path, ""] = index.Row(0, 1, 0, "ok", "", 0, file.stat().st_mtime_ns, sha256)
+            rows["many", path, ""] = index.IndexRow(0, 1, 0, "ok", "", 0, file.stat().st_mtime_ns, sha256)
         (folder / "many.csv").write_text("\n".join(lines))
         listings.write(stage, list_dataset(folder / "many.csv"))
         index.append(stage, rows)
@@ -96,8 +100,8 @@ def schedule(videos):
     cluster = [psutil.Popen([BIN / "dask", *it, *local], stderr=subprocess.DEVNULL) for it in commands]
     try:
         with tempfile.TemporaryDirectory() as scratch, open_staging(Path(scratch)) as stage:
-            work = Work(Path(scratch), stage, Settings(), "cpu", None)
-            with open_runner(work, ".", workers=None, scheduler=address, num_jobs=videos) as run:
+            work = JobContext(Path(scratch), stage, Settings(), "cpu", None)
+            with open_executor(work, ".", workers=None, scheduler=address, num_jobs=videos) as run:
                 for done, _ in enumerate(run("itertools:repeat", [1] * videos), 1):
                     if done == 1 or done % (videos // 5) == 0:
                         print(f"after {done:,} jobs: {cluster[0].memory_info().rss / 1e6:.0f} MB", flush=True)

@@ -17,14 +17,14 @@ import numpy as np
 import torch
 from models import peak_gigabytes
 
-from detector.models import model_class
-from detector.training.batches import Sampler, on_device, read_ahead, read_batch
-from detector.training.configuration import configure
-from detector.training.selection import select_videos
-from detector.training.step import Stepper
-from detector.training.team import join_team
-from pipeline.spectrum import spectrum
-from pipeline.store.reader import open_store
+from dfpipe.detector.data.sampler import BatchSampler, on_device, read_ahead, read_batch
+from dfpipe.detector.data.selection import select_videos
+from dfpipe.detector.models import model_class
+from dfpipe.detector.training.config import configure
+from dfpipe.detector.training.distributed import init_distributed
+from dfpipe.detector.training.step import TrainStep
+from dfpipe.pipeline.spectrum.cpu import spectrum
+from dfpipe.pipeline.store.reader import open_store
 
 
 @click.group(help=__doc__)
@@ -40,27 +40,28 @@ def main():
 @click.option("--batch", default=1)
 def steps(store, name, num_steps, batch):
     """The trainer's own reader and step, past any warm-up. A stage that would come first stays untrained."""
-    store, team = open_store(store), join_team("auto")
+    store, context = open_store(store), init_distributed("auto")
     config = configure(name, "paper", {"batch_size": batch, "micro_batch": batch}, None)
     torch.manual_seed(0)
     model = model_class(name)(config)
     model.load_pretrained()
-    stepper, inputs = Stepper(model, team), model.training_inputs()
-    sampler = Sampler(select_videos(store).train, batch_size=batch, seed=0, flip=True)
+    stepper, inputs = TrainStep(model, context), model.training_inputs()
+    sampler = BatchSampler(select_videos(store).train, batch_size=batch, seed=0, flip=True)
     draws = islice(chain.from_iterable(map(sampler.epoch, count())), num_steps)
-    batches = read_ahead(lambda batch: read_batch(store, batch, inputs), draws, team.loader_threads)
-    clock = time.process_time if team.device.type == "cpu" else time.perf_counter
+    batches = read_ahead(lambda batch: read_batch(store, batch, inputs), draws, context.loader_threads)
+    clock = time.process_time if context.device.type == "cpu" else time.perf_counter
     seconds, losses, waited, started = [], [], 0.0, time.perf_counter()
     for _ in range(num_steps):
         start, asked = clock(), time.perf_counter()
         arrays = next(batches)
         waited += time.perf_counter() - asked
-        terms = stepper.step([on_device(arrays, team.device)], epoch=config.epochs - 1, progress=0)
+        terms = stepper.step([on_device(arrays, context.device)], epoch=config.epochs - 1, progress=0)
         seconds.append(clock() - start)
         losses.append(sum(terms.values()))
     waiting = waited / (time.perf_counter() - started)
     print(
-        f"{name}, {num_steps} steps of {batch} on {team.device}: median {statistics.median(seconds):.2f} s, "
+        f"{name}, {num_steps} steps of {batch} on {context.device}: median "
+        f"{statistics.median(seconds):.2f} s, "
         f"peak memory {peak_gigabytes():.1f} GB, waiting for data {waiting:.2%}"
     )
     print("losses:", *(f"{loss:.2f}" for loss in losses))

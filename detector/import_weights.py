@@ -1,6 +1,5 @@
 """The authors' PwTF and FTCN checkpoints, read into a run."""
 
-import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -8,13 +7,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from detector.models import model_class
-from detector.run_folder import finish_run, lock_folder, place_for_run, start_run
-from detector.runs import Run, publish_run
-from detector.weights import save_weights
-from pipeline.errors import DfpipeError
-from pipeline.files import local_path
-from pipeline.settings import Settings
+from dfpipe.detector.models import model_class
+from dfpipe.detector.run_folder import finish_run, lock_folder, place_for_run, start_run
+from dfpipe.detector.runs import Run, publish_run
+from dfpipe.detector.weights import save_weights
+from dfpipe.errors import DfpipeError
+from dfpipe.options import ImportWeightsOptions
+from dfpipe.records import Settings
 
 # Each rule rewrites one of our key names a step towards the authors', and they apply in order.
 _TRUNK = [
@@ -67,11 +66,8 @@ _UNRELEASED = ("auxiliary.global.", "auxiliary.parts.")
 _REMEDY = "give the authors' PwTF checkpoint or FTCN's ftcn_tt.pth, as downloaded"
 
 
-def import_weights(
-    file: str | os.PathLike[str], *, out: str | os.PathLike[str], overwrite: bool = False
-) -> Run:
-    """Make a run of the authors' checkpoint. It has no threshold until it is calibrated."""
-    path, folder = local_path(file), local_path(out)
+def import_weights(options: ImportWeightsOptions) -> Run:
+    path, folder, overwrite = Path(options.file), Path(options.out), options.overwrite
     place_for_run(folder, overwrite=overwrite)
     theirs = _read(path)
     name = (

@@ -6,12 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 import torch
 
-from detector.models.base import Model
-from detector.runs import Run, open_run
-from detector.weights import load_model
-from pipeline.errors import DfpipeError
-from pipeline.records import Clip
-from pipeline.settings import CLIP_FRAMES, CROP_SIZE, SPECTRUM_BINS, Device
+from dfpipe.detector.models.base import Model
+from dfpipe.detector.runs import Run, open_run
+from dfpipe.detector.weights import load_model
+from dfpipe.errors import DfpipeError
+from dfpipe.records import CLIP_FRAMES, CROP_SIZE, SPECTRUM_BINS, Clip, Device
 
 Prediction = dict[str, np.ndarray]
 
@@ -24,14 +23,23 @@ _SHAPES = {
 class Detector:
     """A run, ready to score. Clips go through one at a time, so that no score depends on its batch."""
 
-    def __init__(self, run: Run, device: torch.device) -> None:
+    def __init__(self, run: Run, model: Model, device: torch.device) -> None:
         self.run = run
         self.device = device
-        self._model = load_model(run).to(device).for_inference()
+        self._model = model
 
     def logits(self, frames: np.ndarray | None = None, spectra: np.ndarray | None = None) -> np.ndarray:
-        """Logits of P(fake), (batch,), for uint8 `frames` (batch, 32, 224, 224, 3) and `spectra`
-        (batch, 16, 224, 224). One that the model does not read may be None.
+        """Score a batch of clips.
+
+        Args:
+            frames: uint8 RGB of shape (batch, 32, 224, 224, 3), or None if the model does not read frames.
+            spectra: Floats of shape (batch, 16, 224, 224), or None if the model does not read spectra.
+
+        Returns:
+            One logit of P(fake) for each clip, of shape (batch,).
+
+        Raises:
+            DfpipeError: An array that the model reads is missing, or has another type or shape.
         """
         given = {"frames": frames, "spectrum": spectra}
         batch = {name: self._checked(name, given[name]) for name in self.run.inputs}
@@ -68,7 +76,8 @@ class Detector:
 
 def load_detector(run: Run | str | os.PathLike[str], *, device: Device = "auto") -> Detector:
     """The detector of a finished run. Nothing is downloaded."""
-    return Detector(open_run(run), choose_device(device))
+    run, chosen = open_run(run), choose_device(device)
+    return Detector(run, load_model(run).to(chosen).for_inference(), chosen)
 
 
 def choose_device(device: Device) -> torch.device:

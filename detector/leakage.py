@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from detector.runs import Run
-from detector.threshold import load_calibration
-from pipeline.footage import Footage, find_sources
-from pipeline.records import Video
-from pipeline.store.reader import Store
+from dfpipe.detector.runs import Run
+from dfpipe.detector.threshold import load_calibration
+from dfpipe.footage import Footage, find_sources
+from dfpipe.pipeline.store.reader import Store
+from dfpipe.records import Video
 
 Use = Literal["trained on", "validated on", "calibrated on"]
 _USES: dict[str | None, Use] = {"train": "trained on", "val": "validated on"}

@@ -1,16 +1,20 @@
 """From clips' logits to a video's score, and from videos' scores to the papers' figures.
 
-Labels are 1 or True for fake. Every figure needs both classes.
-scikit-learn is imported on use, since `scan` needs none of it and would start half a second later.
+A new metric is a function here, and a field of `Figures` in `report/results.py`. Labels are 1 or True for
+fake, and every figure needs both classes. scikit-learn is imported on use, since `scan` needs none of it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import SupportsFloat
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
 RESAMPLES = 2000
+_PREFIX = "logit_"
 
 
 def to_probabilities(logits: ArrayLike) -> np.ndarray:
@@ -84,3 +88,30 @@ def interval(draws: np.ndarray) -> tuple[float, float]:
     """The central 95 % of bootstrap draws."""
     low, high = np.percentile(draws, [2.5, 97.5])
     return float(low), float(high)
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    logit: float  # its part of the face's mean logit: above 0 speaks for a fake
+    share: float  # of the parts' sizes, whichever way they point
+
+
+def branch_logits(prediction: Mapping[str, SupportsFloat]) -> dict[str, float]:
+    """One clip's, by branch. Empty for a model with no branches."""
+    return {key.removeprefix(_PREFIX): float(it) for key, it in prediction.items() if key.startswith(_PREFIX)}
+
+
+def branch_shares(face: Sequence[Mapping[str, float]]) -> dict[str, Branch]:
+    """From the `branch_logits` of a face's clips."""
+    parts = {name: fmean(clip[name] for clip in face) for name in face[0]}
+    total = sum(map(abs, parts.values()))
+    return {
+        name: Branch(part, abs(part) / total if total else 1 / len(parts)) for name, part in parts.items()
+    }
+
+
+def describe_branches(branches: Mapping[str, Branch]) -> str:
+    return ", ".join(
+        f"{name} {it.share:.0%} (towards {'fake' if it.logit > 0 else 'real'})"
+        for name, it in branches.items()
+    )

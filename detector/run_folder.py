@@ -11,8 +11,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from detector.models import MODELS
-from detector.runs import (
+from dfpipe.detector.models import MODELS
+from dfpipe.detector.runs import (
     CALIBRATION_FILE,
     PLAN_FILE,
     RECORD_FILE,
@@ -22,8 +22,8 @@ from detector.runs import (
     Run,
     open_run,
 )
-from pipeline.errors import DfpipeError
-from pipeline.files import PAGE_MARK, PARTIAL, OutputFolder, has_mark, not_ours, writing_to
+from dfpipe.errors import DfpipeError
+from dfpipe.files import PAGE_MARK, PARTIAL, OutputFolder, has_mark, not_ours, writing_to
 
 CHECKPOINT_FILE = "checkpoint.pt"
 LOG_FILE = "log.jsonl"

@@ -14,12 +14,11 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from detector.metrics import auc
-from pipeline.errors import DfpipeError
-from pipeline.files import file_sha256, local_path, replace_file
-from pipeline.fingerprint import Fingerprint
-from pipeline.records import Label
-from pipeline.settings import Settings, Split
+from dfpipe.detector.metrics import auc
+from dfpipe.errors import DfpipeError
+from dfpipe.files import file_sha256, local_path, replace_file
+from dfpipe.fingerprint import Fingerprint
+from dfpipe.records import Label, Settings, Size, Split
 
 FORMAT_VERSION = 2
 RECORD_FILE = "run.json"  # written last: a run that has it is finished
@@ -28,8 +27,6 @@ VIDEOS_FILE = "videos.jsonl"
 SCORES_FILE = "scores.sqlite"
 CALIBRATION_FILE = "calibration.json"
 PLAN_FILE = "plan.json"  # written first, by training
-
-Size = Literal["paper", "tiny"]
 
 
 @dataclass(frozen=True)
@@ -110,11 +107,6 @@ class Run:
                 self.validation_auc,
             )
         )
-
-    @property
-    def validation_scores(self) -> dict[str, float]:
-        """By video id."""
-        return {video.id: video.score for video in self.videos if video.score is not None}
 
     def require_settings(self, settings: Settings) -> None:
         """Refuse clips of another kind than the weights were trained on."""

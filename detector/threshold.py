@@ -15,20 +15,18 @@ import numpy as np
 from pydantic import BaseModel, PrivateAttr, ValidationError
 from scipy.special import betaincinv, expit, logit, ndtri
 
-from detector.metrics import video_score
-from detector.pages import formats
-from detector.runs import CALIBRATION_FILE, open_run
-from pipeline.errors import DfpipeError
-from pipeline.files import replace_file
-from pipeline.fingerprint import Fingerprint
-from pipeline.footage import Footage, independent_units
-from pipeline.records import Clip
-from pipeline.settings import CLIP_FRAMES
+from dfpipe.detector.metrics import video_score
+from dfpipe.detector.pages import formats
+from dfpipe.detector.runs import CALIBRATION_FILE, open_run
+from dfpipe.errors import DfpipeError
+from dfpipe.files import replace_file
+from dfpipe.fingerprint import Fingerprint
+from dfpipe.footage import Footage, independent_units
+from dfpipe.records import CLIP_FRAMES, Clip
 
 VERSION = 2
 CONFIDENCE = 0.95
 FALSE_ALARMS = 0.05
-LEAST_FALSE_ALARMS = 1e-6  # it would take three million genuine videos
 STRETCH_SECONDS = 8.0  # ten forged seconds hold a whole stretch, wherever the clips' borders fall
 
 
@@ -225,13 +223,6 @@ class Calibration(BaseModel):
 
     def save(self, run_folder: Path) -> None:
         replace_file(run_folder / CALIBRATION_FILE, self.model_dump_json())
-
-
-def require_rate(false_alarms: float | None) -> None:
-    if false_alarms is not None and not LEAST_FALSE_ALARMS <= false_alarms < 1:
-        raise DfpipeError(
-            f"false_alarms is {false_alarms}: give a rate between 0.000001 and 1, such as 0.05."
-        )
 
 
 class _Versioned(BaseModel):

@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file, save
 
-from detector.models import model_class
-from detector.models.base import Model
-from detector.runs import RECORD_FILE, WEIGHTS_FILE, Run
-from pipeline.errors import DfpipeError
-from pipeline.files import file_sha256, replace_file
+from dfpipe.detector.models import model_class
+from dfpipe.detector.models.base import Model
+from dfpipe.detector.runs import RECORD_FILE, WEIGHTS_FILE, Run
+from dfpipe.errors import DfpipeError
+from dfpipe.files import file_sha256, replace_file
 
 
 def save_weights(state: Mapping[str, torch.Tensor], folder: Path) -> None:

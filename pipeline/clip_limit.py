@@ -1,7 +1,6 @@
 """Where `--max-clips` stops a video."""
 
-from pipeline.records import Clip
-from pipeline.settings import CLIP_FRAMES
+from dfpipe.records import CLIP_FRAMES, Clip
 
 
 class ClipLimit:

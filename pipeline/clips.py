@@ -8,26 +8,25 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from pipeline.clip_limit import ClipLimit
-from pipeline.crops import clip_transform, cut_crops, find_jump, measure_motion
-from pipeline.errors import VideoError, reading_source
-from pipeline.faces.detectors import load_face_detector, overlaps
-from pipeline.faces.tracker import MIN_OVERLAP, Tracker
-from pipeline.fingerprint import Tracer
-from pipeline.records import Clip, Outcome
-from pipeline.settings import CLIP_FRAMES, Device, Settings
-from pipeline.spectrum_device import with_spectra
-from pipeline.video.decode import Decoder, open_video
-from pipeline.video.frame import Frame
-from pipeline.video.perturbed import perturbed_frames
-from pipeline.video.shots import read_frames
+from dfpipe.errors import VideoError, reading_source
+from dfpipe.fingerprint import TraceBuilder
+from dfpipe.pipeline.clip_limit import ClipLimit
+from dfpipe.pipeline.faces.crops import clip_transform, cut_crops, find_jump, measure_motion
+from dfpipe.pipeline.faces.detectors import load_face_detector, overlaps
+from dfpipe.pipeline.faces.tracker import MIN_OVERLAP, Tracker
+from dfpipe.pipeline.spectrum.device import with_spectra
+from dfpipe.pipeline.video.decode import Decoder, open_video
+from dfpipe.pipeline.video.frame import Frame
+from dfpipe.pipeline.video.perturb import perturbed_frames
+from dfpipe.pipeline.video.shots import read_frames
+from dfpipe.records import CLIP_FRAMES, Clip, Device, Outcome, Settings
 
 
 @dataclass
 class ClipStream:
     """Iterate it once for the clips, in the order in which they end; then read `outcome`.
 
-    Raises Setback where the file cannot be read at all, which may pass and so is no outcome.
+    Raises TransientError where the file cannot be read at all, which may pass and so is no outcome.
     """
 
     path: Path
@@ -46,7 +45,7 @@ class ClipStream:
         self._detector = load_face_detector(self.settings.faces, self.face_model)
         self._numbers = count()
         self._saw_face = False
-        tracer = Tracer()
+        tracer = TraceBuilder()
         try:
             with reading_source(), open_video(Path(self.path)) as decoder:
                 self.duration_seconds = decoder.duration_seconds

@@ -4,16 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pipeline.children import Children
-from pipeline.errors import Setback, log_if_bug
-from pipeline.records import Clip, Outcome
-from pipeline.settings import Settings
+from dfpipe.errors import TransientError, log_if_bug
+from dfpipe.pipeline.workers import WorkerPool
+from dfpipe.records import Clip, Outcome, Settings
 
 
-class IsolatedClips:
+class BackgroundClipStream:
     """Takes a ClipStream's options. A crash, a hang or an unreadable file ends it with a `failed` outcome."""
 
-    def __init__(self, children: Children, path: Path, settings: Settings, **options: Any) -> None:
+    def __init__(self, children: WorkerPool, path: Path, settings: Settings, **options: Any) -> None:
         self._children, self._arguments = children, (Path(path).absolute(), settings, options)
         self.outcome = Outcome("ok")
         self.duration_seconds: float | None = None
@@ -26,13 +25,13 @@ class IsolatedClips:
                     yield item
                 else:
                     self.outcome = item
-        except Setback as setback:
-            log_if_bug(setback, self._arguments[0])
-            self.outcome = Outcome("failed", str(setback))
+        except TransientError as error:
+            log_if_bug(error, self._arguments[0])
+            self.outcome = Outcome("failed", str(error))
 
 
 def _stream(path: Path, settings: Settings, options: dict[str, Any]) -> Iterator[tuple[object, float | None]]:
-    from pipeline.clips import ClipStream  # only the child pays for its imports
+    from dfpipe.pipeline.clips import ClipStream  # only the child pays for its imports
 
     stream = ClipStream(path, settings, **options)
     for clip in stream:

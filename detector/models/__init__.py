@@ -3,18 +3,18 @@
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from pipeline.errors import DfpipeError
+from dfpipe.errors import DfpipeError
 
 if TYPE_CHECKING:
-    from detector.models.base import Model
+    from dfpipe.detector.models.base import Model
 
 # Classes are named, not imported, so that listing the models loads no torch.
 MODELS = {
-    "pwtf": "detector.models.pwtf:Pwtf",
-    "ftcn": "detector.models.ftcn:Ftcn",
-    "lttd": "detector.models.lttd:Lttd",
-    "spectral": "detector.models.spectral:Spectral",
-    "fused": "detector.models.fused:Fused",
+    "pwtf": "dfpipe.detector.models.pwtf.model:Pwtf",
+    "ftcn": "dfpipe.detector.models.ftcn.model:Ftcn",
+    "lttd": "dfpipe.detector.models.lttd.model:Lttd",
+    "spectral": "dfpipe.detector.models.spectral:Spectral",
+    "fused": "dfpipe.detector.models.fused.model:Fused",
 }
 
 

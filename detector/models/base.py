@@ -25,7 +25,7 @@ from pydantic import (
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from detector.runs import Size
+from dfpipe.records import Size
 
 Batch = Mapping[str, Tensor]
 

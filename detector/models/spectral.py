@@ -10,10 +10,10 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d
 
-from detector.models.base import Batch, Config, Model
-from detector.models.folding import fix_convolutions
-from detector.models.resnet import Depth, load_imagenet, spectrum_resnet
-from pipeline.settings import SPECTRUM_BINS
+from dfpipe.detector.models.base import Batch, Config, Model
+from dfpipe.detector.models.layers.folding import fix_convolutions
+from dfpipe.detector.models.layers.resnet import Depth, load_imagenet, spectrum_resnet
+from dfpipe.records import SPECTRUM_BINS
 
 
 class SpectralConfig(Config):

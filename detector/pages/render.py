@@ -1,17 +1,20 @@
-"""Writing one self-contained HTML page."""
+"""Writes a self-contained HTML page, whose pictures are data URIs."""
 
 import os
+from base64 import b64encode
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
+import cv2
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from detector.branches import describe_branches
-from detector.pages import formats
-from pipeline.console import printable
-from pipeline.files import PAGE_MARK, has_mark, not_ours, replace_file
+from dfpipe.detector.metrics import describe_branches
+from dfpipe.detector.pages import formats
+from dfpipe.files import PAGE_MARK, has_mark, not_ours, replace_file
+from dfpipe.terminal import printable
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 REAL_COLOR, FAKE_COLOR = "#0072b2", "#d55e00"
@@ -31,7 +34,7 @@ def render(template: str, path: Path, **values: object) -> None:
 @cache
 def _environment() -> Environment:
     environment = Environment(
-        loader=PackageLoader("detector.pages"),
+        loader=PackageLoader("dfpipe.detector.pages"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -45,3 +48,12 @@ def _environment() -> Environment:
         version=version("dfpipe"), series_color=series_color, real_color=REAL_COLOR, fake_color=FAKE_COLOR
     )
     return environment
+
+
+def data_uri(image: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{b64encode(image).decode()}"
+
+
+def picture(rgb: np.ndarray) -> str:
+    _, jpeg = cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 88])
+    return data_uri(jpeg.tobytes(), "jpeg")

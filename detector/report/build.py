@@ -2,70 +2,54 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from detector.report.evaluation import Evaluation, Subject
-from detector.report.files import write_files
-from detector.report.page import write_page
-from detector.report.scores import Scorer
-from detector.report.selection import Selection
-from detector.run_folder import REPORT_FILES, REPORT_FOLDER, report_folder
-from detector.runs import Run
-from detector.threshold import load_calibration, require_rate
-from pipeline.files import make_folder
-from pipeline.settings import Device
-from pipeline.store.reader import Store
-
-
-@dataclass(frozen=True)
-class Report:
-    page: Path  # report.html; the CSV and JSON files lie beside it
-    metrics: dict[str, dict[str, Any]]  # as in metrics.json
-    thresholds: dict[str, str]  # by run: a sentence on where its threshold comes from
+from dfpipe.detector.report.evaluation import EvaluatedRun, evaluate
+from dfpipe.detector.report.files import write_files
+from dfpipe.detector.report.page import write_page
+from dfpipe.detector.report.results import Report
+from dfpipe.detector.report.scores import Scorer
+from dfpipe.detector.report.selection import TestSet
+from dfpipe.detector.run_folder import REPORT_FILES, REPORT_FOLDER, report_folder
+from dfpipe.detector.runs import Run
+from dfpipe.detector.threshold import load_calibration
+from dfpipe.files import make_folder
+from dfpipe.options import ReportOptions
+from dfpipe.pipeline.store.reader import Store
 
 
-def prepare(runs: Sequence[Run], store: Store, out: Path | None, false_alarms: float | None) -> Path:
+def prepare_folder(runs: Sequence[Run], store: Store, options: ReportOptions) -> Path:
     """Refuses what can be refused before any video is extracted, and makes the report's folder."""
-    require_rate(false_alarms)
     for run in runs:
         run.require_settings(store.settings)
-    folder = make_folder(out or runs[0].path / REPORT_FOLDER)
+    folder = make_folder(Path(options.out or runs[0].path / REPORT_FOLDER))
     report_folder(folder).require_free(REPORT_FILES)
     return folder
 
 
 def build_report(
-    runs: Sequence[Run],
-    store: Store,
-    selections: Sequence[Selection],
-    *,
-    out: Path | None = None,
-    false_alarms: float | None = None,
-    shuffled: bool = True,
-    device: Device = "auto",
-    caveat: str | None = None,
+    runs: Sequence[Run], store: Store, test_sets: Sequence[TestSet], options: ReportOptions
 ) -> Report:
-    """Score the selections with each run, and write the files. `caveat` heads the page."""
+    """Scores the test sets with each run, and writes the report's files."""
     runs = list({run.path.resolve(): run for run in runs}.values())
-    out = prepare(runs, store, out, false_alarms)
+    out = prepare_folder(runs, store, options)
     subjects, thresholds = [], {}
     for name, run in zip(_names(runs), runs, strict=True):
         calibration = load_calibration(run.path)
-        point = calibration.operating_point(false_alarms) if calibration else None
+        point = calibration.operating_point(options.false_alarms) if calibration else None
         threshold, rate = (point.threshold, point.false_alarms) if point else (None, None)
-        subjects.append(Subject(name, run, Scorer(run, store, device), threshold, rate))
+        subjects.append(EvaluatedRun(name, run, Scorer(run, store, options.device), threshold, rate))
         thresholds[name] = (
-            calibration.describe(false_alarms)
+            calibration.describe(options.false_alarms)
             if calibration
             else "No threshold yet: set one with `dfpipe calibrate`."
         )
-    evaluations = [Evaluation(it, subjects, store, shuffled=shuffled) for it in selections]
+    evaluations = [evaluate(it, subjects, store, shuffled=options.shuffled) for it in test_sets]
+    report = Report(out / "report.html", {it.selection.key: it.result for it in evaluations}, thresholds)
     with report_folder(out).draft() as draft:
-        write_files(draft, evaluations)
-        write_page(draft / "report.html", evaluations, store, thresholds, caveat)
-    return Report(out / "report.html", {it.selection.key: it.metrics for it in evaluations}, thresholds)
+        write_files(draft, report, evaluations)
+        write_page(draft / "report.html", evaluations, store, thresholds, options.caveat)
+    return report
 
 
 def _names(runs: Sequence[Run]) -> list[str]:

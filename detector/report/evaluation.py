@@ -1,28 +1,35 @@
 """One split under one or more runs: what is scored, what is not and why, and what came of it."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-from detector.leakage import Exposure, exposures, find_exposures
-from detector.metrics import auc_bounds
-from detector.report import published
-from detector.report.figures import Sample, differences, seed_spreads
-from detector.report.scores import Scorer, Scores
-from detector.report.selection import Selection
-from detector.runs import Run
-from pipeline.footage import independent_units
-from pipeline.records import Entry, Video
-from pipeline.store.reader import Store
+from dfpipe.detector.leakage import Exposure, exposures, find_exposures
+from dfpipe.detector.metrics import auc_bounds
+from dfpipe.detector.report import published
+from dfpipe.detector.report.figures import ScoredSet, differences, seed_spreads
+from dfpipe.detector.report.results import (
+    ClassCounts,
+    ConditionFigures,
+    MethodFigures,
+    RunFigures,
+    SplitResult,
+)
+from dfpipe.detector.report.scores import Scorer, Scores
+from dfpipe.detector.report.selection import TestSet
+from dfpipe.detector.runs import Run
+from dfpipe.footage import independent_units
+from dfpipe.pipeline.store.reader import Store
+from dfpipe.pipeline.store.videos import covers
+from dfpipe.records import Entry, Video
 
 SHUFFLED = "shuffled"
 FEW_GROUPS = 10
 
 
 @dataclass(frozen=True)
-class Subject:
+class EvaluatedRun:
     """A run under test."""
 
     name: str
@@ -39,153 +46,115 @@ class Unscored:
     seen_as: str | None = None  # the run's video that made this one unfit as a test
 
 
+@dataclass
 class Evaluation:
-    def __init__(
-        self, selection: Selection, subjects: list[Subject], store: Store, *, shuffled: bool
-    ) -> None:
-        self.selection, self.subjects, self._store = selection, subjects, store
-        paths = {entry.path for entry in selection.entries}
-        stored = [video for video in store.videos(selection.listing.name) if video.path in paths]
-        clean = {video.path: video for video in stored if not video.perturbation}
-        self.num_tried = Counter(video.perturbation for video in stored)
-        # What any run has seen is refused for all, so that runs side by side are tested on the same videos.
-        videos = list(clean.values())
-        seen = [exposure for subject in subjects for exposure in exposures(subject.run, store, videos)]
-        sources, found = find_exposures([store.footage(video) for video in videos], seen)
-        self._seen = {video.id: exposure for video, exposure in zip(videos, found, strict=True) if exposure}
-        self._units = dict(zip(clean, independent_units(sources, [it.group for it in videos]), strict=True))
-        # Who asks for the training or validation videos gets them, marked as no test.
-        self.is_test = not (selection.part in ("train", "val") and self._seen)
-        self.unscored = [
-            unscored
-            for entry in selection.entries
-            if (unscored := _why_unscored(entry, clean.get(entry.path), self._seen if self.is_test else {}))
-        ]
-        paths -= {unscored.entry.path for unscored in self.unscored}
-        self.videos = [video for video in clean.values() if video.path in paths]
-        self.conditions: dict[str, list[Video]] = defaultdict(list)
-        for video in stored:
-            if video.perturbation and video.num_clips and video.path in paths:
-                self.conditions[video.perturbation].append(video)
-        self.conditions = dict(sorted(self.conditions.items()))
-        if shuffled and {video.label for video in self.videos} >= {"real", "fake"}:
-            self.conditions[SHUFFLED] = self.videos
-        self.scores = {subject.name: self._score(subject) for subject in subjects}
-        self.samples = {name: self._sample(self.videos, scores[None]) for name, scores in self.scores.items()}
+    """One test set with its scores. `result` turns them into figures."""
 
-    def _sample(self, videos: list[Video], scores: Mapping[str, Scores]) -> Sample:
-        return Sample([video for video in videos if video.label], scores, self._units)
-
-    def _score(self, subject: Subject) -> dict[str | None, dict[str, Scores]]:
-        """By condition, where None is clean, and then by video id."""
-        return {
-            condition: subject.scorer.scores(
-                videos,
-                title=" ".join(
-                    filter(None, ["Scoring", self.selection.key, condition, "with", subject.name])
-                ),
-                max_clips=self.selection.max_clips,
-                shuffled=condition == SHUFFLED,
-            )
-            for condition, videos in [(None, self.videos), *self.conditions.items()]
-        }
+    selection: TestSet
+    subjects: list[EvaluatedRun]
+    videos: list[Video]  # that are scored
+    unscored: list[Unscored]
+    conditions: dict[str, list[Video]]  # the same videos under each perturbation, and shuffled
+    scores: dict[
+        str, dict[str | None, dict[str, Scores]]
+    ]  # by run, by condition (None is clean), by video id
+    units: dict[str, str]  # by path: the same for videos that are not independent
+    num_tried: Counter[str | None]  # by condition
+    num_seen: int  # scored though a run has seen them, since its training or validation part was asked for
+    num_cut_short: int  # whose extraction stopped before the protocol's last clip
 
     @cached_property
-    def metrics(self) -> dict[str, Any]:
-        """The split in metrics.json: the first run's figures on top, and each run's under `runs`."""
-        selection = self.selection
-        runs = {subject.name: self._run_figures(subject) for subject in self.subjects}
-        papers, not_compared = published.comparable(selection)
-        if papers and (self._num_refused or not self.is_test):
-            papers, not_compared = {}, "a run has seen some of these videos"
-        if papers and self._num_cut_short:
-            papers, not_compared = {}, "some videos were extracted with fewer clips than the protocol scores"
-        return {
-            **runs[self.subjects[0].name],
-            "run": self.subjects[0].name,
-            "dataset": selection.listing.name,
-            "part": selection.part,
-            "compression": selection.compression,
-            "is_test": self.is_test,
-            "listed": sum(selection.listed.values()),
-            "found": len(selection.entries),
-            "videos": len(self.videos),
-            "unscored": len(self.unscored),
-            "refused": self._num_refused,
-            "counts": self._counts(),
-            "published": papers or None,
-            "not_compared": not_compared,
-            "notes": self._notes(),
-            "runs": runs,
-            "differences": differences(self.samples),
-            "seeds": seed_spreads({subject.name: subject.run for subject in self.subjects}, self.samples),
-        }
+    def samples(self) -> dict[str, ScoredSet]:
+        return {name: self._sample(self.videos, scores[None]) for name, scores in self.scores.items()}
 
-    def _run_figures(self, subject: Subject) -> dict[str, Any]:
+    @cached_property
+    def result(self) -> SplitResult:
+        selection = self.selection
+        papers, not_compared = published.comparable(selection)
+        if papers and (self._num_refused or self.num_seen):
+            papers, not_compared = {}, "a run has seen some of these videos"
+        if papers and self.num_cut_short:
+            papers, not_compared = {}, "some videos were extracted with fewer clips than the protocol scores"
+        return SplitResult(
+            dataset=selection.listing.name,
+            part=selection.part,
+            compression=selection.compression,
+            is_test=not self.num_seen,
+            listed=sum(selection.listed.values()),
+            found=len(selection.entries),
+            videos=len(self.videos),
+            unscored=len(self.unscored),
+            refused=self._num_refused,
+            counts=self._counts(),
+            published=papers or None,
+            not_compared=not_compared,
+            notes=self._notes(),
+            runs={subject.name: self._run_figures(subject) for subject in self.subjects},
+            differences=differences(self.samples),
+            seeds=seed_spreads({subject.name: subject.run for subject in self.subjects}, self.samples),
+        )
+
+    def _sample(self, videos: list[Video], scores: Mapping[str, Scores]) -> ScoredSet:
+        return ScoredSet([video for video in videos if video.label], scores, self.units)
+
+    def _run_figures(self, subject: EvaluatedRun) -> RunFigures:
         sample, threshold = self.samples[subject.name], subject.threshold
         figures = sample.figures(threshold)
         if not self.videos and self._num_refused:
-            figures["reason"] = "nothing is left to test on, since the run has seen this footage"
+            figures.reason = "nothing is left to test on, since the run has seen this footage"
         # Refused videos are no part of the test, and so do not widen the bounds.
         lost = Counter(unscored.entry.label for unscored in self.unscored if not unscored.seen_as)
-        bounds = None
-        if sample.auc is not None:
-            counts = {"reals": figures["reals"], "fakes": figures["fakes"]}
-            bounds = [
-                *auc_bounds(sample.auc, **counts, unscored_reals=lost["real"], unscored_fakes=lost["fake"])
-            ]
-        methods = sorted({video.method for video in sample.videos if video.label == "fake" and video.method})
-        trained = subject.run.methods
-        return figures | {
-            "auc_bounds": bounds,
-            "threshold": threshold,
-            "threshold_false_alarms": subject.false_alarms,
-            "branches": sample.branches(),
-            "methods": {
-                method: sample.of_method(method).figures(threshold)
-                | {"in_training": method in trained if trained else None}
-                for method in methods
-            },
-            "robustness": {
-                condition: self._sample(videos, self.scores[subject.name][condition]).figures(threshold)
-                | {"videos": len(videos)}
-                for condition, videos in self.conditions.items()
-            },
+        counts = {
+            "reals": figures.reals,
+            "fakes": figures.fakes,
+            "unscored_reals": lost["real"],
+            "unscored_fakes": lost["fake"],
         }
+        methods = sorted({video.method for video in sample.videos if video.label == "fake" and video.method})
+        trained, scores = subject.run.methods, self.scores[subject.name]
+        return RunFigures(
+            **vars(figures),
+            auc_bounds=None if sample.auc is None else [*auc_bounds(sample.auc, **counts)],
+            threshold=threshold,
+            threshold_false_alarms=subject.false_alarms,
+            branches=sample.branches(),
+            methods={
+                it: MethodFigures(
+                    **vars(sample.of_method(it).figures(threshold)),
+                    in_training=it in trained if trained else None,
+                )
+                for it in methods
+            },
+            robustness={
+                name: ConditionFigures(
+                    **vars(self._sample(videos, scores[name]).figures(threshold)), videos=len(videos)
+                )
+                for name, videos in self.conditions.items()
+            },
+        )
 
-    def _counts(self) -> dict[str, dict[str, Any]]:
+    def _counts(self) -> dict[str, ClassCounts]:
         counts = {}
         for name, listed in self.selection.listed.items():
             label = None if name == "unlabelled" else name
             reasons = Counter(unscored.reason for unscored in self.unscored if unscored.entry.label == label)
             scored = sum(video.label == label for video in self.videos)
             if listed or label:
-                counts[name] = {
-                    "listed": listed,
-                    "found": scored + reasons.total(),
-                    "scored": scored,
-                    "unscored": reasons.total(),
-                    "reasons": dict(reasons.most_common()),
-                }
+                found = scored + reasons.total()
+                counts[name] = ClassCounts(
+                    listed, found, scored, reasons.total(), dict(reasons.most_common())
+                )
         return counts
 
     @cached_property
     def _num_refused(self) -> int:
         return sum(unscored.seen_as is not None for unscored in self.unscored)
 
-    @cached_property
-    def _num_cut_short(self) -> int:
-        """Videos whose extraction stopped before the protocol's last clip."""
-        if (wanted := self.selection.max_clips) is None:
-            return 0
-        limits = (self._store.outcome(video).max_clips for video in self.videos)
-        return sum(0 < limit < (wanted or limit + 1) for limit in limits)
-
     def _notes(self) -> list[str]:
         selection, sample = self.selection, self.samples[self.subjects[0].name]
         notes = []
-        if not self.is_test:
-            notes.append(f"Not a test: {len(self._seen)} of these videos served in training or validation.")
+        if self.num_seen:
+            notes.append(f"Not a test: {self.num_seen} of these videos served in training or validation.")
         if self._num_refused:
             notes.append(
                 f"Refused {self._num_refused} of {len(selection.entries)} videos as tests: a run was "
@@ -193,9 +162,9 @@ class Evaluation:
             )
         if absent := selection.absent_names:
             notes.append(f"Names in --videos that are not in this split: {len(absent)}, such as {absent[0]}.")
-        if self._num_cut_short:
+        if self.num_cut_short:
             notes.append(
-                f"{self._num_cut_short} videos were scored on their first clips only: for the rest, "
+                f"{self.num_cut_short} videos were scored on their first clips only: for the rest, "
                 f"extract them with --max-clips {selection.max_clips}."
             )
         if sample.num_groups == 1:
@@ -205,6 +174,57 @@ class Evaluation:
                 f"One class has only {sample.num_groups} sources: the interval is likely too narrow."
             )
         return notes
+
+
+def evaluate(selection: TestSet, subjects: list[EvaluatedRun], store: Store, *, shuffled: bool) -> Evaluation:
+    """Scores the test set with each run. What any run has seen is refused for all, so that they compare."""
+    paths = {entry.path for entry in selection.entries}
+    stored = [video for video in store.videos(selection.listing.name) if video.path in paths]
+    clean = [video for video in stored if not video.perturbation]
+    exposed = [exposure for subject in subjects for exposure in exposures(subject.run, store, clean)]
+    sources, found = find_exposures([store.footage(video) for video in clean], exposed)
+    seen = {video.id: exposure for video, exposure in zip(clean, found, strict=True) if exposure}
+    by_path = {video.path: video for video in clean}
+    units = dict(zip(by_path, independent_units(sources, [video.group for video in clean]), strict=True))
+
+    # Who asks for the training or validation videos gets them, marked as no test.
+    refused = {} if selection.part in ("train", "val") else seen
+    unscored = [
+        it for entry in selection.entries if (it := _why_unscored(entry, by_path.get(entry.path), refused))
+    ]
+    paths -= {it.entry.path for it in unscored}
+    videos = [video for video in clean if video.path in paths]
+    conditions: dict[str, list[Video]] = {}
+    for video in sorted(stored, key=lambda video: video.perturbation or ""):
+        if video.perturbation and video.num_clips and video.path in paths:
+            conditions.setdefault(video.perturbation, []).append(video)
+    if shuffled and {video.label for video in videos} >= {"real", "fake"}:
+        conditions[SHUFFLED] = videos
+
+    def score(subject: EvaluatedRun, condition: str | None, videos: list[Video]) -> dict[str, Scores]:
+        title = " ".join(filter(None, ["Scoring", selection.key, condition, "with", subject.name]))
+        return subject.scorer.scores(
+            videos, title=title, max_clips=selection.max_clips, shuffled=condition == SHUFFLED
+        )
+
+    scores = {
+        it.name: {name: score(it, name, own) for name, own in [(None, videos), *conditions.items()]}
+        for it in subjects
+    }
+    wanted, tried = selection.max_clips, Counter(video.perturbation for video in stored)
+    cut_short = 0 if wanted is None else sum(not covers(store.outcome(it).max_clips, wanted) for it in videos)
+    return Evaluation(
+        selection,
+        subjects,
+        videos,
+        unscored,
+        conditions,
+        scores,
+        units,
+        tried,
+        len(seen) - len(refused),
+        cut_short,
+    )
 
 
 def _why_unscored(entry: Entry, video: Video | None, refused: Mapping[str, Exposure]) -> Unscored | None:

@@ -5,18 +5,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
-from detector import metrics
-from detector.report.scores import Scores
-from detector.runs import Run
-from pipeline.records import Video
+from dfpipe.detector import metrics
+from dfpipe.detector.report.results import BranchFigures, Difference, Figures, SeedSpread
+from dfpipe.detector.report.scores import Scores
+from dfpipe.detector.runs import Run
+from dfpipe.records import Video
 
 
 @dataclass
-class Sample:
+class ScoredSet:
     """Labelled videos, and one run's scores of them."""
 
     videos: Sequence[Video]
@@ -51,76 +51,61 @@ class Sample:
             self.is_fake, self.scores, [self.units[video.path] for video in self.videos]
         )
 
-    def of_method(self, method: str) -> "Sample":
+    def of_method(self, method: str) -> "ScoredSet":
         """That method's fakes, against all the reals."""
-        return Sample(
+        return ScoredSet(
             [v for v in self.videos if v.label == "real" or v.method == method], self.scored, self.units
         )
 
-    def branches(self) -> dict[str, dict[str, float | None]]:
+    def branches(self) -> dict[str, BranchFigures]:
         """Each branch's mean share of the videos' scores, and the AUC of its part of them alone."""
         videos = [self.scored[video.id].branches for video in self.videos]
         return {
-            name: {
-                "share": float(np.mean([it[name].share for it in videos])),
-                "auc": metrics.auc(self.is_fake, [it[name].logit for it in videos])
-                if self.num_groups
-                else None,
-            }
+            name: BranchFigures(
+                float(np.mean([it[name].share for it in videos])),
+                metrics.auc(self.is_fake, [it[name].logit for it in videos]) if self.num_groups else None,
+            )
             for name in (videos[0] if videos else ())
         }
 
-    def figures(self, threshold: float | None) -> dict[str, Any]:
-        fakes, reals = int(self.is_fake.sum()), int((~self.is_fake).sum())
-        figures: dict[str, Any] = dict.fromkeys(["auc", "auc_ci", "eer", "ap", "auc_mean_of_clips", "reason"])
+    def figures(self, threshold: float | None) -> Figures:
+        figures = Figures(reals=int((~self.is_fake).sum()), fakes=int(self.is_fake.sum()))
         if self.num_groups:
-            means = [self.scored[video.id].mean_of_clips for video in self.videos]
-            figures.update(
-                auc=self.auc,
-                auc_ci=[0.0, 1.0] if self.draws is None else list(metrics.interval(self.draws)),
-                eer=metrics.eer(self.is_fake, self.scores),
-                ap=metrics.average_precision(self.is_fake, self.scores),
-                auc_mean_of_clips=metrics.auc(self.is_fake, means),
+            figures.auc = self.auc
+            figures.auc_ci = [0.0, 1.0] if self.draws is None else list(metrics.interval(self.draws))
+            figures.eer = metrics.eer(self.is_fake, self.scores)
+            figures.ap = metrics.average_precision(self.is_fake, self.scores)
+            figures.auc_mean_of_clips = metrics.auc(
+                self.is_fake, [self.scored[it.id].mean_of_clips for it in self.videos]
             )
         elif self.videos:
-            figures["reason"] = (
-                f"only {self.videos[0].label} videos were scored, and an AUC takes both classes"
-            )
+            figures.reason = f"only {self.videos[0].label} videos were scored, and an AUC takes both classes"
         else:
-            figures["reason"] = "no labelled video was scored"
-        figures |= dict.fromkeys(["accuracy", "detection_rate", "false_alarm_rate"])
+            figures.reason = "no labelled video was scored"
         if threshold is not None:
             flagged = self.scores > threshold
-            figures.update(
-                accuracy=_share(flagged == self.is_fake),
-                detection_rate=_share(flagged[self.is_fake]),
-                false_alarm_rate=_share(flagged[~self.is_fake]),
-            )
-        return figures | {"reals": reals, "fakes": fakes}
+            figures.accuracy = _share(flagged == self.is_fake)
+            figures.detection_rate = _share(flagged[self.is_fake])
+            figures.false_alarm_rate = _share(flagged[~self.is_fake])
+        return figures
 
 
 def _share(hits: np.ndarray) -> float | None:
     return float(hits.mean()) if len(hits) else None
 
 
-def differences(samples: Mapping[str, Sample]) -> list[dict[str, Any]]:
+def differences(samples: Mapping[str, ScoredSet]) -> list[Difference]:
     """For each two runs, the later one's AUC less the earlier one's, with both drawn on the same groups."""
     rows = []
     for (first_name, first), (second_name, second) in combinations(samples.items(), 2):
         if first.auc is not None and second.auc is not None:
             paired = None if first.draws is None or second.draws is None else second.draws - first.draws
-            rows.append(
-                {
-                    "run": second_name,
-                    "minus": first_name,
-                    "auc_difference": second.auc - first.auc,
-                    "ci": [-1.0, 1.0] if paired is None else list(metrics.interval(paired)),
-                }
-            )
+            interval = [-1.0, 1.0] if paired is None else list(metrics.interval(paired))
+            rows.append(Difference(second_name, first_name, second.auc - first.auc, interval))
     return rows
 
 
-def seed_spreads(runs: Mapping[str, Run], samples: Mapping[str, Sample]) -> list[dict[str, Any]]:
+def seed_spreads(runs: Mapping[str, Run], samples: Mapping[str, ScoredSet]) -> list[SeedSpread]:
     """The mean and standard deviation of the AUC, for each family of runs that differ only in seed."""
     families: dict[str, dict[int, str]] = defaultdict(dict)
     for name, run in runs.items():
@@ -133,11 +118,5 @@ def seed_spreads(runs: Mapping[str, Run], samples: Mapping[str, Sample]) -> list
     for family in families.values():
         if len(family) > 1:
             aucs = np.array([samples[name].auc for name in family.values()])
-            rows.append(
-                {
-                    "runs": [*family.values()],
-                    "auc_mean": float(aucs.mean()),
-                    "auc_std": float(aucs.std(ddof=1)),
-                }
-            )
+            rows.append(SeedSpread([*family.values()], float(aucs.mean()), float(aucs.std(ddof=1))))
     return rows

@@ -5,8 +5,9 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from detector.report.evaluation import Evaluation
-from pipeline.console import printable
+from dfpipe.detector.report.evaluation import Evaluation
+from dfpipe.detector.report.results import Figures, Report
+from dfpipe.terminal import printable
 
 _ENTRY = ["path", "label", "method", "group", "compression"]
 _SCORES = ["score", "mean_of_clips", "num_faces", "num_clips"]
@@ -14,10 +15,9 @@ _BRANCH = ["logit", "share"]
 _FIGURES = ["reals", "fakes", "auc", "eer", "ap", "accuracy", "detection_rate", "false_alarm_rate"]
 
 
-def write_files(out: Path, evaluations: Sequence[Evaluation]) -> None:
+def write_files(out: Path, report: Report, evaluations: Sequence[Evaluation]) -> None:
     """scores.csv holds exactly the videos behind the main figures; the others have files of their own."""
-    metrics = {it.selection.key: it.metrics for it in evaluations}
-    (out / "metrics.json").write_text(json.dumps(metrics, indent=2) + "\n")
+    (out / "metrics.json").write_text(json.dumps(report.metrics, indent=2) + "\n")
     scored = ["split", "run", "dataset", *_ENTRY, *_SCORES]
     branches = _branch_names(evaluations)
     scored += [f"{name}_{field}" for name in branches for field in _BRANCH]
@@ -32,7 +32,7 @@ def write_files(out: Path, evaluations: Sequence[Evaluation]) -> None:
     )
     _write_csv(out / "unscored.csv", ["split", *_ENTRY, "reason", "seen_as"], unscored)
     header = ["split", "run", "method", "condition", *_FIGURES, "auc_low", "auc_high"]
-    _write_csv(out / "metrics.csv", header, _figure_rows(evaluations))
+    _write_csv(out / "metrics.csv", header, _figure_rows(report))
 
 
 def _branch_names(evaluations: Sequence[Evaluation]) -> list[str]:
@@ -56,22 +56,14 @@ def _score_rows(
                     yield row + [condition] * (not clean)
 
 
-def _figure_rows(evaluations: Sequence[Evaluation]) -> Iterator[list[object]]:
-    for it in evaluations:
-        for run, whole in it.metrics["runs"].items():
-            parts = [(None, None, whole)]
-            parts += [(method, None, figures) for method, figures in whole["methods"].items()]
-            parts += [(None, condition, figures) for condition, figures in whole["robustness"].items()]
-            for method, condition, figures in parts:
-                values = [figures[name] for name in _FIGURES]
-                yield [
-                    it.selection.key,
-                    run,
-                    method,
-                    condition,
-                    *values,
-                    *(figures["auc_ci"] or [None, None]),
-                ]
+def _figure_rows(report: Report) -> Iterator[list[object]]:
+    for key, split in report.splits.items():
+        for run, whole in split.runs.items():
+            parts: list[tuple[str | None, str | None, Figures]] = [(None, None, whole)]
+            parts += [(method, None, figures) for method, figures in whole.methods.items()]
+            parts += [(None, condition, figures) for condition, figures in whole.robustness.items()]
+            for method, condition, it in parts:
+                yield [key, run, method, condition, *_fields(it, _FIGURES), *(it.auc_ci or (None, None))]
 
 
 def _fields(record: object, names: list[str]) -> list[object]:

@@ -1,20 +1,62 @@
-"""report.html: the figures with their plots and the worst misses."""
+"""report.html: the figures, their plots and the worst misses. Legends are HTML, so no user's text enters a
+plot.
+"""
 
-from collections.abc import Iterator, Mapping, Sequence
+import io
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from statistics import fmean
 
+import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from sklearn.metrics import roc_curve
 
-from detector.pages.pictures import picture
-from detector.pages.render import render
-from detector.report import plots, published
-from detector.report.evaluation import SHUFFLED, Evaluation, Subject
-from pipeline.settings import CLIP_FRAMES
-from pipeline.store.reader import Store
+from dfpipe.detector.pages.render import FAKE_COLOR, REAL_COLOR, data_uri, picture, render, series_color
+from dfpipe.detector.report import published
+from dfpipe.detector.report.evaluation import SHUFFLED, EvaluatedRun, Evaluation
+from dfpipe.detector.report.figures import ScoredSet
+from dfpipe.detector.report.results import ConditionFigures, SplitResult
+from dfpipe.detector.report.scores import Scores
+from dfpipe.pipeline.store.reader import Store
+from dfpipe.records import CLIP_FRAMES, Video
 
 NUM_MISSES = 4  # of each class
 LEVELS = range(1, 6)
+INK, GRID = "#55606e", "#e3e7ec"
+
+
+@dataclass
+class _Perturbation:
+    """One kind of perturbation at its five levels."""
+
+    levels: dict[str, list[ConditionFigures | None]]  # by run
+    means: dict[str, float]  # by run, where all five levels have an AUC
+    plot: str
+    published: dict[str, float]
+
+
+@dataclass
+class _Miss:
+    video: Video
+    scores: Scores
+    crop: str
+
+
+@dataclass
+class _Section:
+    """What the page shows of one split. Pictures are data URIs."""
+
+    key: str
+    metrics: SplitResult
+    has_published: bool
+    roc: str | None
+    histograms: dict[str, str]
+    perturbations: dict[str, _Perturbation]
+    misses: dict[str, list[_Miss]]
 
 
 def write_page(
@@ -27,7 +69,7 @@ def write_page(
     render(
         "report.html",
         path,
-        splits=[_split(evaluation, store) for evaluation in evaluations],
+        splits=[_section(evaluation, store) for evaluation in evaluations],
         subjects=evaluations[0].subjects,
         thresholds=thresholds,
         settings=store.settings,
@@ -36,48 +78,38 @@ def write_page(
     )
 
 
-def _split(evaluation: Evaluation, store: Store) -> dict[str, Any]:
-    metrics, samples, subjects = evaluation.metrics, evaluation.samples, evaluation.subjects
-    return {
-        "key": evaluation.selection.key,
-        "metrics": metrics,
-        "has_published": published.has_figures(evaluation.selection),
-        "roc": plots.roc_plot(samples.values()) if metrics["auc"] is not None else None,
-        "histograms": {
-            it.name: plots.histogram(samples[it.name], it.threshold)
-            for it in subjects
-            if samples[it.name].videos
-        },
-        "perturbations": dict(_perturbations(evaluation)),
-        "shuffled": SHUFFLED in evaluation.conditions,
-        "misses": {it.name: list(_misses(evaluation, it, store)) for it in subjects},
+def _section(evaluation: Evaluation, store: Store) -> _Section:
+    result, samples, subjects = evaluation.result, evaluation.samples, evaluation.subjects
+    kinds = dict.fromkeys(it.partition(":")[0] for it in evaluation.conditions if it != SHUFFLED)
+    return _Section(
+        evaluation.selection.key,
+        result,
+        published.has_figures(evaluation.selection),
+        None if result.first.auc is None else roc_plot(samples.values()),
+        {it.name: histogram(samples[it.name], it.threshold) for it in subjects if samples[it.name].videos},
+        {kind: _perturbation(evaluation, kind) for kind in kinds},
+        {it.name: list(_misses(evaluation, it, store)) for it in subjects},
+    )
+
+
+def _perturbation(evaluation: Evaluation, kind: str) -> _Perturbation:
+    result, names = evaluation.result, [f"{kind}:{level}" for level in LEVELS]
+    levels = {run: [figures.robustness.get(name) for name in names] for run, figures in result.runs.items()}
+    aucs = {
+        run: {n: it.auc for n, it in enumerate(own, 1) if it and it.auc is not None}
+        for run, own in levels.items()
     }
+    # Heavy noise hides some faces from the detector, so this asks what was tried, not what was scored.
+    whole = all(evaluation.num_tried[name] == result.found for name in names)
+    return _Perturbation(
+        levels,
+        {run: fmean(own.values()) for run, own in aucs.items() if len(own) == len(LEVELS)},
+        robustness_plot({0: result.runs[run].auc, **own} for run, own in aucs.items()),
+        published.PERTURBED.get(kind, {}) if whole and result.published and result.dataset == "ff++" else {},
+    )
 
 
-def _perturbations(evaluation: Evaluation) -> Iterator[tuple[str, dict[str, Any]]]:
-    metrics = evaluation.metrics
-    names = dict.fromkeys(it.partition(":")[0] for it in evaluation.conditions if it != SHUFFLED)
-    for name in names:
-        rows: dict[str, dict[str, Any]] = {}
-        for run, figures in metrics["runs"].items():
-            levels = {level: figures["robustness"].get(f"{name}:{level}") for level in LEVELS}
-            aucs = {level: it["auc"] for level, it in levels.items() if it and it["auc"] is not None}
-            mean = float(np.mean([*aucs.values()])) if len(aucs) == len(LEVELS) else None
-            rows[run] = {"levels": levels, "mean": mean, "curve": {0: figures["auc"], **aucs}}
-        # Heavy noise hides some faces from the detector, so this asks what was tried, not what was scored.
-        whole = all(evaluation.num_tried[f"{name}:{level}"] == metrics["found"] for level in LEVELS)
-        compared = whole and metrics["published"] and metrics["dataset"] == "ff++"
-        yield (
-            name,
-            {
-                "rows": rows,
-                "plot": plots.robustness_plot(row["curve"] for row in rows.values()),
-                "published": published.PERTURBED.get(name, {}) if compared else {},
-            },
-        )
-
-
-def _misses(evaluation: Evaluation, subject: Subject, store: Store) -> Iterator[dict[str, Any]]:
+def _misses(evaluation: Evaluation, subject: EvaluatedRun, store: Store) -> Iterator[_Miss]:
     """The lowest fakes and the highest reals, where they fall on the wrong side or among the other class."""
     sample = evaluation.samples[subject.name]
     scores, fake, threshold = sample.scores, sample.is_fake, subject.threshold
@@ -91,4 +123,66 @@ def _misses(evaluation: Evaluation, subject: Subject, store: Store) -> Iterator[
         video = sample.videos[index]
         scored = sample.scored[video.id]
         crop = picture(store.clips(video)[scored.telling_clip].frames[CLIP_FRAMES // 2])
-        yield {"video": video, "score": scores[index], "branches": scored.branches, "crop": crop}
+        yield _Miss(video, scored, crop)
+
+
+def roc_plot(samples: Iterable[ScoredSet]) -> str:
+    axes = _new_axes("False-alarm rate", "Detection rate")
+    axes.plot([0, 1], [0, 1], color=INK, linewidth=0.8, linestyle=":")
+    for index, sample in enumerate(samples):
+        false_alarms, detections, _ = roc_curve(sample.is_fake, sample.scores)
+        axes.plot(false_alarms, detections, color=series_color(index), linewidth=1.8)
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    return _drawn(axes)
+
+
+def histogram(sample: ScoredSet, threshold: float | None) -> str:
+    axes = _new_axes("Video score", "Videos")
+    edges = np.linspace(0, 1, 26)
+    for scores, color in (
+        (sample.scores[~sample.is_fake], REAL_COLOR),
+        (sample.scores[sample.is_fake], FAKE_COLOR),
+    ):
+        axes.stairs(np.histogram(scores, edges)[0], edges, fill=True, color=color, alpha=0.6)
+    if threshold is not None:
+        axes.axvline(threshold, color="black", linewidth=1, linestyle="--")
+    axes.set(xlim=(-0.02, 1.02))
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    return _drawn(axes)
+
+
+def robustness_plot(curves: Iterable[Mapping[int, float | None]]) -> str:
+    """Each run's AUC by level, where level 0 is the clean videos."""
+    axes = _new_axes("Level", "AUC", height=2.3)
+    lowest = 0.5
+    for index, curve in enumerate(curves):
+        points = {level: auc for level, auc in sorted(curve.items()) if auc is not None}
+        axes.plot([*points], [*points.values()], color=series_color(index), linewidth=1.8, marker="o", ms=4)
+        lowest = min([lowest, *points.values()])
+    axes.axhline(0.5, color=INK, linewidth=0.8, linestyle=":")
+    axes.set_xticks(range(6), ["clean", *"12345"])
+    axes.set(xlim=(-0.2, 5.2), ylim=(lowest - 0.04, 1.03))
+    return _drawn(axes)
+
+
+def _new_axes(x_label: str, y_label: str, *, width: float = 3.7, height: float = 3.0) -> Axes:
+    """Sizes are in inches, and a page shows an inch at about 96 pixels."""
+    left, bottom, right, top = 0.62, 0.48, 0.18, 0.1
+    axes = Figure(figsize=(width, height)).add_axes(
+        (left / width, bottom / height, 1 - (left + right) / width, 1 - (bottom + top) / height)
+    )
+    axes.set_xlabel(x_label, fontsize=9, color=INK)
+    axes.set_ylabel(y_label, fontsize=9, color=INK)
+    axes.tick_params(labelsize=8.5, colors=INK, length=0)
+    axes.spines[:].set_visible(False)
+    axes.grid(color=GRID, linewidth=0.8)
+    axes.set_axisbelow(True)
+    return axes
+
+
+def _drawn(axes: Axes) -> str:
+    svg, figure = io.BytesIO(), axes.get_figure(root=True)
+    assert figure is not None
+    with matplotlib.rc_context({"svg.hashsalt": "dfpipe"}):  # the same page for the same scores
+        figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+    return data_uri(svg.getvalue(), "svg+xml")

@@ -1,6 +1,7 @@
 """The papers' own video-level AUCs, all trained on FF++ c23, and when ours may stand beside them."""
 
-from detector.report.selection import USUAL_COMPRESSION, Selection
+from dfpipe.detector.report.selection import TestSet
+from dfpipe.records import DEFAULT_COMPRESSION
 
 SOURCES = "FTCN: ICCV 2021. PwTF: ICCV 2025, arXiv 2507.02398. LTTD: NeurIPS 2022, arXiv 2207.02803."
 
@@ -41,12 +42,12 @@ PERTURBED = {
 LEFT_OUT = {"Deepfakes": 0.999, "FaceSwap": 0.998, "Face2Face": 0.971, "NeuralTextures": 0.969}
 
 
-def has_figures(selection: Selection) -> bool:
+def has_figures(selection: TestSet) -> bool:
     """A user's own folder may bear a known name; its source is then a path."""
     return selection.listing.source in AUCS
 
 
-def comparable(selection: Selection) -> tuple[dict[str, float], str | None]:
+def comparable(selection: TestSet) -> tuple[dict[str, float], str | None]:
     """The papers' AUCs on exactly these videos, or else none and the reason."""
     if not has_figures(selection):
         return {}, None
@@ -55,8 +56,8 @@ def comparable(selection: Selection) -> tuple[dict[str, float], str | None]:
         return AUCS["dfdc-3215"], None
     if not selection.is_protocol:
         return {}, "these videos are not the papers' test protocol"
-    if selection.compression not in (None, USUAL_COMPRESSION):
-        return {}, f"the papers test at {USUAL_COMPRESSION}"
+    if selection.compression not in (None, DEFAULT_COMPRESSION):
+        return {}, f"the papers test at {DEFAULT_COMPRESSION}"
     if found < listed:
         return {}, f"only {found} of the protocol's {listed} videos were found"
     if not (expected := _NUM_VIDEOS.get(dataset)):

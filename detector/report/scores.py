@@ -9,20 +9,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from detector.branches import Branch, branch_logits, branch_shares
-from detector.metrics import face_scores, to_probabilities
-from detector.runs import SCORES_FILE, Run
-from pipeline.clip_limit import ClipLimit
-from pipeline.console import say
-from pipeline.errors import DfpipeError
-from pipeline.progress import progress
-from pipeline.records import Clip, Video
-from pipeline.settings import CLIP_FRAMES, Device, Residual
-from pipeline.spectrum import spectrum
-from pipeline.store.reader import Store
+from dfpipe.detector.metrics import Branch, branch_logits, branch_shares, face_scores, to_probabilities
+from dfpipe.detector.runs import SCORES_FILE, Run
+from dfpipe.errors import DfpipeError
+from dfpipe.pipeline.clip_limit import ClipLimit
+from dfpipe.pipeline.spectrum.cpu import spectrum
+from dfpipe.pipeline.store.reader import Store
+from dfpipe.records import CLIP_FRAMES, Clip, Device, Residual, Video
+from dfpipe.terminal import progress, say
 
 if TYPE_CHECKING:
-    from detector.inference import Detector
+    from dfpipe.detector.inference import Detector
 
 _ROW_VERSION = 2  # rows of another form are passed over, and their videos scored again
 
@@ -74,7 +71,7 @@ class Scorer:
             return {video.id: _summarise(*json.loads(row[0])) for video in videos if (row := kept(video))}
 
     def _load(self) -> "Detector":
-        from detector.inference import load_detector  # torch takes seconds to import
+        from dfpipe.detector.inference import load_detector  # torch takes seconds to import
 
         self._detector = self._detector or load_detector(self._run, device=self._device)
         return self._detector

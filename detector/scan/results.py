@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from detector.branches import Branch
-from detector.threshold import Stretch
+from dfpipe.detector.metrics import Branch
+from dfpipe.detector.threshold import Stretch
 
 Verdict = Literal["likely_fake", "no_sign", "uncalibrated", "cannot_assess"]
 

@@ -5,17 +5,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 
-from detector.branches import describe_branches
-from detector.pages.formats import clock, count, percent, score
-from detector.scan.results import FaceResult, ScanResult
-from pipeline.console import messages, printable, results
+from dfpipe.detector.metrics import describe_branches
+from dfpipe.detector.pages.formats import clock, count, percent, score
+from dfpipe.detector.scan.results import FaceResult, ScanResult
+from dfpipe.terminal import show
 
 MAX_FACES_SHOWN = 12
 
 
 def show_json(scans: Iterable[ScanResult]) -> None:
     for result in scans:
-        _line(json.dumps(asdict(result)))
+        show(json.dumps(asdict(result)))
 
 
 def show_scans(scans: Iterable[ScanResult]) -> None:
@@ -26,24 +26,24 @@ def show_scans(scans: Iterable[ScanResult]) -> None:
         if result.verdict == "uncalibrated":
             ranked.append((result.peak, result.path))
         style = "bold red" if result.verdict == "likely_fake" else "bold"
-        _line(f"{result.path}: {result.verdict}" + (f" ({result.reason})" if result.reason else ""), style)
+        show(f"{result.path}: {result.verdict}" + (f" ({result.reason})" if result.reason else ""), style)
         for line in _details(result):
-            _line(f"  {line}")
-    _line("")
+            show(f"  {line}")
+    show("")
     if len(ranked) > 1:
-        _line("Ranked by peak, the most suspect first:")
+        show("Ranked by peak, the most suspect first:")
         for rank, (peak, path) in enumerate(sorted(ranked, reverse=True), 1):
-            _line(f"{rank:4}. {score(peak)}  {path}")
-    _line(
+            show(f"{rank:4}. {score(peak)}  {path}")
+    show(
         f"{count(verdicts.total(), 'video')}: "
         + ", ".join(f"{n} {name}" for name, n in verdicts.items())
         + "."
     )
-    _line(
+    show(
         calibration
         or "This run has no threshold, so scores only rank videos: set one with `dfpipe calibrate`."
     )
-    _line("A score is evidence, not proof: no_sign clears no video, and the sound is not checked.")
+    show("A score is evidence, not proof: no_sign clears no video, and the sound is not checked.")
 
 
 def _details(result: ScanResult) -> Iterator[str]:
@@ -73,9 +73,3 @@ def _face(face: FaceResult) -> str:
         return f"{line} ({face.reason})"
     spans = ", ".join(f"{clock(span.start_seconds)} to {clock(span.end_seconds)}" for span in face.flagged)
     return f"{line}{' at ' if spans else ''}{spans}, peak {score(face.peak)}"
-
-
-def _line(text: str, style: str | None = None) -> None:
-    # On one screen with the progress bar, only the bar's own console can print above it.
-    console = messages if results.is_terminal and messages.is_terminal else results
-    console.print(printable(text), style=style, soft_wrap=True)

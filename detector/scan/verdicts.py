@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from detector.branches import branch_shares
-from detector.metrics import video_score
-from detector.pages.formats import clock, count
-from detector.scan.results import ClipResult, FaceResult, ScanResult, Verdict
-from detector.scan.watch import Watched, WatchedClip
-from detector.threshold import (
+from dfpipe.detector.metrics import branch_shares, video_score
+from dfpipe.detector.pages.formats import clock, count
+from dfpipe.detector.scan.results import ClipResult, FaceResult, ScanResult, Verdict
+from dfpipe.detector.scan.scoring import ScannedClip, ScoredVideo
+from dfpipe.detector.threshold import (
     STRETCH_SECONDS,
     Calibration,
     OperatingPoint,
@@ -19,7 +18,7 @@ from detector.threshold import (
     peak,
     stretches,
 )
-from pipeline.settings import CLIP_FRAMES
+from dfpipe.records import CLIP_FRAMES
 
 MIN_FACE_WIDTH = 32  # pixels: below it a crop is enlarged over fivefold, and holds no single pixels' flicker
 STILL = "a still picture: over half the frames nearly repeat"
@@ -27,7 +26,7 @@ TOO_SMALL = f"too small a face: under {MIN_FACE_WIDTH} pixels wide"
 RATE_MARGIN, WIDTH_MARGIN = 1.02, 1.1  # what measuring the same video twice may differ by
 
 
-def fit_to_judge(video: Watched) -> tuple[list[WatchedClip], str | None]:
+def fit_to_judge(video: ScoredVideo) -> tuple[list[ScannedClip], str | None]:
     """The clips that a verdict may rest on, or else none and the reason."""
     outcome = video.outcome
     if outcome.status == "failed":
@@ -39,22 +38,26 @@ def fit_to_judge(video: Watched) -> tuple[list[WatchedClip], str | None]:
     return fit, None if fit else _why_unfit(max(faces, key=face_width))
 
 
-def _is_still(clips: Sequence[WatchedClip]) -> bool:
+def _is_still(clips: Sequence[ScannedClip]) -> bool:
     return sum(clip.repeats for clip in clips) > len(clips) * CLIP_FRAMES / 2
 
 
-def _fit(face: Sequence[WatchedClip]) -> list[WatchedClip]:
+def _fit(face: Sequence[ScannedClip]) -> list[ScannedClip]:
     if _is_still(face):
         return []
     return [clip for clip in face if clip.face_width >= MIN_FACE_WIDTH and not _is_still([clip])]
 
 
-def _why_unfit(face: Sequence[WatchedClip]) -> str:
+def _why_unfit(face: Sequence[ScannedClip]) -> str:
     return TOO_SMALL if face_width(face) < MIN_FACE_WIDTH else STILL
 
 
 def judge(
-    video: Watched, calibration: Calibration | None, *, false_alarms: float | None = None, max_clips: int = 0
+    video: ScoredVideo,
+    calibration: Calibration | None,
+    *,
+    false_alarms: float | None = None,
+    max_clips: int = 0,
 ) -> ScanResult:
     fit, reason = fit_to_judge(video)
     watched_seconds = sum({clip.start_frame: clip.end_seconds - clip.start_seconds for clip in fit}.values())
@@ -99,7 +102,7 @@ def _verdict(highest: float | None, point: OperatingPoint | None) -> Verdict:
     return "likely_fake" if highest > point.threshold else "no_sign"
 
 
-def _judge_face(face: list[WatchedClip], point: OperatingPoint | None, seconds: float) -> FaceResult:
+def _judge_face(face: list[ScannedClip], point: OperatingPoint | None, seconds: float) -> FaceResult:
     fit = _fit(face)
     highest, judged = peak(fit, seconds) if fit else None, {clip.start_frame for clip in fit}
     return FaceResult(
@@ -123,7 +126,7 @@ def _judge_face(face: list[WatchedClip], point: OperatingPoint | None, seconds: 
     )
 
 
-def _flagged(face: list[WatchedClip], threshold: float, seconds: float) -> list[Stretch]:
+def _flagged(face: list[ScannedClip], threshold: float, seconds: float) -> list[Stretch]:
     """Stretches above the threshold, joined where they meet, less the low clips at their ends."""
     spans: list[list[float]] = []
     for stretch in stretches(face, seconds):
@@ -147,7 +150,7 @@ def _flagged(face: list[WatchedClip], threshold: float, seconds: float) -> list[
     return flagged
 
 
-def _gaps(video: Watched, faces: list[FaceResult], max_clips: int) -> Iterator[str]:
+def _gaps(video: ScoredVideo, faces: list[FaceResult], max_clips: int) -> Iterator[str]:
     """What of the video the verdict does not cover."""
     if video.outcome.status == "partial":
         yield f"Only part of the file could be read ({video.outcome.reason})."
@@ -164,7 +167,7 @@ def _gaps(video: Watched, faces: list[FaceResult], max_clips: int) -> Iterator[s
         yield f"The verdict leaves out {count(len(unfit), 'face')}, too small or too still.{sets_score}"
 
 
-def _misfits(fit: list[WatchedClip], calibration: Calibration, point: OperatingPoint) -> Iterator[str]:
+def _misfits(fit: list[ScannedClip], calibration: Calibration, point: OperatingPoint) -> Iterator[str]:
     """Where the video is unlike those that the threshold was set on."""
     (slowest, fastest), rate = calibration.frame_rates, frame_rate(fit)
     if not slowest / RATE_MARGIN <= rate <= fastest * RATE_MARGIN:

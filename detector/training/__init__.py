@@ -1,5 +1,1 @@
-"""One trainer for every model: a store in, a run out."""
-
-from detector.training.stages import train
-
-__all__ = ["train"]
+"""One trainer for every model. It reads a store and writes a run."""

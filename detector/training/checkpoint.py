@@ -1,4 +1,4 @@
-"""All that training needs to go on exactly where it stopped, and the signal that tells it to stop."""
+"""What training saves so that it can go on exactly where it stopped, and the signal that tells it to stop."""
 
 import io
 import json
@@ -13,11 +13,11 @@ from typing import Any
 
 import torch
 
-from detector.run_folder import CHECKPOINT_FILE, LOG_FILE
-from detector.training.step import Stepper
-from detector.training.validation import Validation
-from pipeline.errors import DfpipeError
-from pipeline.files import replace_file
+from dfpipe.detector.run_folder import CHECKPOINT_FILE, LOG_FILE
+from dfpipe.detector.training.step import TrainStep
+from dfpipe.detector.training.validation import Validation
+from dfpipe.errors import DfpipeError
+from dfpipe.files import replace_file
 
 
 @dataclass
@@ -32,7 +32,7 @@ class State:
     best_weights: dict[str, torch.Tensor] = field(default_factory=dict)
 
 
-def save_checkpoint(folder: Path, state: State, stepper: Stepper | None) -> None:
+def save_checkpoint(folder: Path, state: State, stepper: TrainStep | None) -> None:
     """Without a stepper it holds only what a finished loop leaves, which is far smaller."""
     contents: dict[str, Any] = {"state": vars(state) | {"best": state.best and asdict(state.best)}}
     if stepper:
@@ -45,7 +45,7 @@ def write_log(folder: Path, state: State) -> None:
     replace_file(folder / LOG_FILE, "".join(json.dumps(line) + "\n" for line in state.log))
 
 
-def load_checkpoint(folder: Path, stepper: Stepper) -> State:
+def load_checkpoint(folder: Path, stepper: TrainStep) -> State:
     path = folder / CHECKPOINT_FILE
     try:
         contents = torch.load(path, map_location="cpu", weights_only=True)

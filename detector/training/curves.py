@@ -1,4 +1,4 @@
-"""Curves for TensorBoard. Its own writer has a thread that hangs the caller once the disk is full."""
+"""EventWriter for TensorBoard. Its own writer has a thread that hangs the caller once the disk is full."""
 
 import time
 from contextlib import suppress
@@ -9,11 +9,11 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from detector.run_folder import EVENTS_PREFIX
-from pipeline.files import writing_to
+from dfpipe.detector.run_folder import EVENTS_PREFIX
+from dfpipe.files import writing_to
 
 
-class Curves:
+class EventWriter:
     """One file of events. It hides what an earlier one logged from `first_step` on, as after a resume."""
 
     def __init__(self, folder: Path, first_step: int) -> None:

@@ -1,9 +1,10 @@
-"""The training loop of one model: steps, validation, logs and checkpoints."""
+"""The training loop of one model: its steps, its validation, its log and its checkpoints."""
 
 import math
 import time
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from typing import NoReturn
@@ -11,47 +12,59 @@ from typing import NoReturn
 import numpy as np
 import torch
 
-from detector.models.base import Batch, Model
-from detector.run_folder import CHECKPOINT_FILE, TENSORBOARD_FOLDER
-from detector.training.batches import Sampler, on_device, read_ahead, read_batch
-from detector.training.checkpoint import State, load_checkpoint, save_checkpoint, stop_requests, write_log
-from detector.training.curves import Curves
-from detector.training.plan import Plan
-from detector.training.step import Stepper
-from detector.training.team import Team
-from detector.training.validation import validate
-from pipeline.errors import DfpipeError, WriteError
-from pipeline.progress import progress
+from dfpipe.detector.data.sampler import BatchSampler, on_device, read_ahead, read_batch
+from dfpipe.detector.models.base import Batch, Model
+from dfpipe.detector.run_folder import CHECKPOINT_FILE, LOG_FILE, TENSORBOARD_FOLDER
+from dfpipe.detector.training.checkpoint import (
+    State,
+    load_checkpoint,
+    save_checkpoint,
+    stop_requests,
+    write_log,
+)
+from dfpipe.detector.training.distributed import DistributedContext
+from dfpipe.detector.training.plan import Plan
+from dfpipe.detector.training.step import TrainStep
+from dfpipe.detector.training.validation import validate
+from dfpipe.errors import DfpipeError, WriteError, install_extra
+from dfpipe.terminal import progress
 
 
-class Loop:
-    def __init__(self, model: Model, plan: Plan, folder: Path, team: Team) -> None:
-        self._plan, self._config, self._folder, self._team = plan, plan.config, folder, team
-        self._stepper = Stepper(model, team)
-        self._sampler = Sampler(
+class TrainingLoop:
+    def __init__(self, model: Model, plan: Plan, folder: Path, context: DistributedContext) -> None:
+        self._plan, self._config, self._folder, self._context = plan, plan.config, folder, context
+        self._stepper = TrainStep(model, context)
+        self._sampler = BatchSampler(
             plan.selection.train,
             seed=plan.seed,
             **plan.config.model_dump(include={"batch_size", "flip", "pairs", "self_blend", "degrade"}),
         )
         for remark in self._sampler.remarks():
-            team.say(remark)
+            context.say(remark)
         self._steps_per_epoch = self._sampler.steps_per_epoch
         self._steps = self._steps_per_epoch * plan.config.epochs
         self._state = State()
         if (folder / CHECKPOINT_FILE).exists():
             self._state = load_checkpoint(folder, self._stepper)
-            team.say(f"Resuming {folder} after step {self._state.step} of {self._steps}.")
+            context.say(f"Resuming {folder} after step {self._state.step} of {self._steps}.")
 
     def run(self) -> State:
-        state, team = self._state, self._team
+        state, context = self._state, self._context
         with ExitStack() as stack:
             self._stop = stack.enter_context(stop_requests())
             batches = stack.enter_context(closing(self._read()))
             self._board = self._meter = None
-            if team.leads:  # a resumed run hides what was logged after its checkpoint
-                self._board = stack.enter_context(
-                    closing(Curves(self._folder / TENSORBOARD_FOLDER, state.step + 1))
-                )
+            if context.is_main:  # a resumed run hides what was logged after its checkpoint
+                if find_spec("tensorboard"):
+                    from dfpipe.detector.training.curves import EventWriter
+
+                    board = EventWriter(self._folder / TENSORBOARD_FOLDER, state.step + 1)
+                    self._board = stack.enter_context(closing(board))
+                else:
+                    context.say(
+                        f"{LOG_FILE} has each epoch's figures. For TensorBoard's curves, "
+                        f"{install_extra('tensorboard')}."
+                    )
                 meter = progress(f"Training {self._plan.model}", self._steps - state.step, "steps")
                 self._meter = stack.enter_context(meter)
             saved = time.monotonic()
@@ -61,7 +74,7 @@ class Loop:
                 else:
                     self._end_epoch()
                 due = time.monotonic() - saved >= 60 * self._config.checkpoint_minutes
-                stop, save = team.total(self._stop.is_set(), due)
+                stop, save = context.all_reduce(self._stop.is_set(), due)
                 if stop:
                     self._save_and_stop()
                 if save:
@@ -77,9 +90,11 @@ class Loop:
         batches = (
             batch for epoch in range(first_epoch, self._config.epochs) for batch in self._sampler.epoch(epoch)
         )
-        passes = (draws for batch in islice(batches, done, None) for draws in self._stepper.passes(batch))
+        passes = (samples for batch in islice(batches, done, None) for samples in self._stepper.passes(batch))
         yield from read_ahead(
-            lambda draws: read_batch(self._plan.store, draws, inputs), passes, self._team.loader_threads
+            lambda samples: read_batch(self._plan.store, samples, inputs),
+            passes,
+            self._context.loader_threads,
         )
 
     def _step(self, batches: Iterator[dict[str, np.ndarray]]) -> None:
@@ -92,9 +107,9 @@ class Loop:
                 asked = time.perf_counter()
                 arrays = next(batches)
                 waited += time.perf_counter() - asked
-                yield on_device(arrays, self._team.device)
+                yield on_device(arrays, self._context.device)
 
-        seed = np.random.SeedSequence([self._plan.seed, state.step, self._team.rank]).generate_state(1)
+        seed = np.random.SeedSequence([self._plan.seed, state.step, self._context.rank]).generate_state(1)
         torch.manual_seed(int(seed[0]))
         try:
             terms = self._stepper.step(passes(), epoch=epoch, progress=(state.step + 0.5) / self._steps)
@@ -126,7 +141,7 @@ class Loop:
         due = epoch % self._config.validate_every == 0 and epoch > model.first_candidate_epoch()
         if due or epoch == self._config.epochs:
             videos = self._plan.selection.val
-            result = validate(model, self._plan.store, videos, self._team, interrupted=self._stop.is_set)
+            result = validate(model, self._plan.store, videos, self._context, interrupted=self._stop.is_set)
             if result is None:
                 self._save_and_stop()
             line |= {"val_auc": result.auc, "val_loss": result.loss}
@@ -138,7 +153,7 @@ class Loop:
                 }
         state.log.append(line)
         state.sums = {}
-        if self._team.leads:
+        if self._context.is_main:
             with self._going_on():
                 write_log(self._folder, state)
 
@@ -148,14 +163,14 @@ class Loop:
         try:
             yield
         except WriteError as error:
-            self._team.say(f"Training goes on, though a file could not be saved. {error}")
+            self._context.say(f"Training goes on, though a file could not be saved. {error}")
 
     def _plot(self, section: str, values: dict[str, float]) -> None:
         if self._board:
             self._board.add({f"{section}/{name}": it for name, it in values.items()}, self._state.step)
 
     def _save(self) -> None:
-        self._team.by_leader(lambda: save_checkpoint(self._folder, self._state, self._stepper))
+        self._context.on_main(lambda: save_checkpoint(self._folder, self._state, self._stepper))
 
     def _save_and_stop(self) -> NoReturn:
         self._save()

@@ -1,4 +1,4 @@
-"""What a run is to be, and the folder that it may be written to."""
+"""What a run is to be, and the folder in which it is to be made."""
 
 import hashlib
 import json
@@ -7,14 +7,15 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from detector import runs
-from detector.models.base import Config
-from detector.run_folder import SUCCESSOR_FOLDER, is_run, is_unused, place_for_run, read_own, start_run
-from detector.runs import PLAN_FILE, Run, Size
-from detector.training.selection import Selection
-from pipeline.errors import DfpipeError
-from pipeline.files import replace_file
-from pipeline.store.reader import Store
+from dfpipe.detector import runs
+from dfpipe.detector.data.selection import TrainingData
+from dfpipe.detector.models.base import Config
+from dfpipe.detector.run_folder import SUCCESSOR_FOLDER, is_run, is_unused, place_for_run, read_own, start_run
+from dfpipe.detector.runs import PLAN_FILE, Run
+from dfpipe.errors import DfpipeError
+from dfpipe.files import replace_file
+from dfpipe.pipeline.store.reader import Store
+from dfpipe.records import Size
 
 _FREE_ON_RESUME = ("micro_batch", "checkpoint_minutes")  # they fit a run to a machine
 
@@ -22,7 +23,7 @@ _FREE_ON_RESUME = ("micro_batch", "checkpoint_minutes")  # they fit a run to a m
 @dataclass(frozen=True)
 class Plan:
     store: Store
-    selection: Selection
+    selection: TrainingData
     model: str
     size: Size
     config: Config

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detector.inference import predict
-from detector.metrics import auc, to_probabilities, video_score
-from detector.models.base import Model
-from detector.training.batches import read_ahead
-from detector.training.team import Team
-from pipeline.errors import DfpipeError
-from pipeline.records import Clip, Video
-from pipeline.store.reader import Store
+from dfpipe.detector.data.sampler import read_ahead
+from dfpipe.detector.inference import predict
+from dfpipe.detector.metrics import auc, to_probabilities, video_score
+from dfpipe.detector.models.base import Model
+from dfpipe.detector.training.distributed import DistributedContext
+from dfpipe.errors import DfpipeError
+from dfpipe.pipeline.store.reader import Store
+from dfpipe.records import Clip, Video
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,19 @@ class Validation:
 
 
 def validate(
-    model: Model, store: Store, videos: Sequence[Video], team: Team, *, interrupted: Callable[[], bool]
+    model: Model,
+    store: Store,
+    videos: Sequence[Video],
+    context: DistributedContext,
+    *,
+    interrupted: Callable[[], bool],
 ) -> Validation | None:
     """Each process scores its share of the videos. None where one of them was interrupted."""
-    team.share(model.buffers())  # the leader's BatchNorm statistics are the ones that are saved
+    context.broadcast(model.buffers())  # the leader's BatchNorm statistics are the ones that are saved
     scorer = copy.deepcopy(model).for_inference()
 
     def clips() -> Iterator[tuple[int, Clip]]:
-        for index in range(team.rank, len(videos), team.size):
+        for index in range(context.rank, len(videos), context.world_size):
             yield from ((index, clip) for clip in store.clips(videos[index]))
 
     def read(job: tuple[int, Clip]) -> tuple[int, int, dict[str, np.ndarray]]:
@@ -44,16 +49,16 @@ def validate(
         return index, clip.track, {name: clip.arrays[name] for name in scorer.inputs}
 
     mine = []
-    for index, track, arrays in read_ahead(read, clips(), team.loader_threads):
+    for index, track, arrays in read_ahead(read, clips(), context.loader_threads):
         if interrupted():
             break
-        mine.append((index, track, float(predict(scorer, arrays, team.device)["logit"])))
-    if team.total(interrupted())[0]:
+        mine.append((index, track, float(predict(scorer, arrays, context.device)["logit"])))
+    if context.all_reduce(interrupted())[0]:
         return None
 
     tracks: list[list[int]] = [[] for _ in videos]
     probabilities: list[list[float]] = [[] for _ in videos]
-    for share in team.gather(mine):
+    for share in context.all_gather(mine):
         for index, track, logit in share:
             if not np.isfinite(logit):
                 raise DfpipeError(

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pipeline.console import say
-from pipeline.errors import DfpipeError
-from pipeline.files import PathLike, local_path
+from dfpipe.errors import DfpipeError
+from dfpipe.files import PathLike, local_path
+from dfpipe.terminal import say
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".mkv", ".webm", ".avi", ".divx", ".wmv", ".asf"),
@@ -101,19 +101,3 @@ def stem(path: str) -> str:
 def fold(name: str) -> str:
     """Windows and macOS ignore case in names, and macOS stores accents apart from their letters."""
     return unicodedata.normalize("NFC", name).casefold()
-
-
-def read_text(file: Path) -> str:
-    try:
-        return file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise DfpipeError(
-            f"{file} is not UTF-8 text; save it as UTF-8 (in a spreadsheet, as 'CSV UTF-8')."
-        ) from None
-    except OSError as error:
-        raise DfpipeError(f"{file} cannot be read ({error.strerror}); check its path and rights.") from None
-
-
-def some(names: list[str]) -> str:
-    """A few of many names, for a message."""
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -7,23 +7,21 @@ from collections.abc import Collection
 from difflib import get_close_matches
 from pathlib import Path
 
-from pipeline.catalogue.described import list_described
-from pipeline.catalogue.files import VIDEO_SUFFIXES, absolute
-from pipeline.catalogue.folder import list_folder
-from pipeline.catalogue.locate import default_roots
-from pipeline.catalogue.manifest import (
+from dfpipe.errors import DatasetNotFoundError, DfpipeError
+from dfpipe.files import PathLike
+from dfpipe.pipeline.catalogue.files import VIDEO_SUFFIXES, absolute
+from dfpipe.pipeline.catalogue.locate import default_roots
+from dfpipe.pipeline.catalogue.manifest import (
     Manifest,
     canonical_name,
-    known_datasets,
     load_manifest,
     manifests,
     simplify,
     spellings,
 )
-from pipeline.catalogue.user_csv import list_csv
-from pipeline.errors import DatasetNotFoundError, DfpipeError
-from pipeline.files import PathLike
-from pipeline.records import Listing
+from dfpipe.pipeline.catalogue.official import list_described
+from dfpipe.pipeline.catalogue.user import list_csv, list_folder
+from dfpipe.records import Listing
 
 
 def list_dataset(
@@ -90,4 +88,4 @@ def _unknown(text: str) -> str:
     close = dict.fromkeys(spellings()[match] for match in get_close_matches(simplify(text), spellings(), n=5))
     if close:
         return f"'{text}' is no known data set, file or folder; did you mean {' or '.join(close)}?"
-    return f"'{text}' is no known data set, file or folder; the known ones are {', '.join(known_datasets())}."
+    return f"'{text}' is no known data set, file or folder; the known ones are {', '.join(manifests())}."

@@ -1,4 +1,4 @@
-"""The declarative description of a data set, and the names of those that ship with dfpipe."""
+"""The TOML description of a data set, and the names and editions of those that ship with dfpipe."""
 
 import re
 import tomllib
@@ -17,10 +17,9 @@ from pydantic import (
     model_validator,
 )
 
-from pipeline.catalogue.files import read_text
-from pipeline.errors import DfpipeError
-from pipeline.records import Label
-from pipeline.settings import Split
+from dfpipe.errors import DfpipeError
+from dfpipe.records import Label, Listing, Split
+from dfpipe.tables import read_text
 
 MANIFESTS = Path(__file__).parents[2] / "data_manifests"
 FIELD = re.compile(r"\{([A-Za-z]\w*)\}")
@@ -30,7 +29,7 @@ class _Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Rule(_Table):
+class VideoRule(_Table):
     """One kind of video: where it lies, and what its path says about it."""
 
     folders: list[str] = Field(min_length=1)
@@ -75,7 +74,7 @@ class Manifest(_Table):
     person: str | None = None  # a regular expression for the start of a group's name
     reals_from: Borrowed | None = None
     fields: dict[str, str | list[str]] = {}
-    videos: list[Rule] = Field(min_length=1)
+    videos: list[VideoRule] = Field(min_length=1)
     split: Splits = Splits()
     protocol: dict[str, PositiveInt] = {}
     test_max_clips: NonNegativeInt = 0
@@ -98,7 +97,7 @@ class Manifest(_Table):
         return any(simplify(alias) in name for alias in (self.name, *self.aliases, *self.folder_names))
 
 
-def _check_templates(rule: Rule) -> None:
+def _check_templates(rule: VideoRule) -> None:
     for template in (*rule.folders, *rule.names, rule.group or "", rule.original or ""):
         if re.search("[{}]", FIELD.sub("", template)):
             raise ValueError(f"'{template}' has a brace that is not part of a {{field}}")
@@ -152,10 +151,6 @@ def spellings() -> dict[str, str]:
     }
 
 
-def known_datasets() -> list[str]:
-    return sorted(manifests())
-
-
 def canonical_name(text: str) -> str | None:
     """The known data set that `text` is a usual spelling of. A path is never one."""
     return None if "/" in text or "\\" in text else spellings().get(simplify(text))
@@ -166,3 +161,39 @@ def person_of(group: str) -> str:
     namespace, _, name = group.partition("/")
     pattern = manifests()[namespace].person if namespace in manifests() else None
     return f"{namespace}/{match[0]}" if pattern and (match := re.match(pattern, name)) else group
+
+
+def named_edition(manifest: Manifest, name: str) -> str | None:
+    """The edition that a typed name or a folder's name spells out."""
+    for edition in manifest.editions:
+        if any(
+            simplify(it) in simplify(name) for it in (edition, *manifest.edition_aliases.get(edition, ()))
+        ):
+            return edition
+    return None
+
+
+def folder_edition(manifest: Manifest, folder: Path, num_listed: int) -> str | None:
+    """A download's edition: by its name or its wrapper's, by the length of its test list, or by its
+    folder.
+    """
+    names = [folder.name, *filter(manifest.is_named_in, [folder.parent.name])]
+    spelt = (named_edition(manifest, name) for name in names)
+    by_size = (edition for edition, size in manifest.edition_tests.items() if size == num_listed)
+    unpacked = (edition for edition, name in manifest.edition_folders.items() if name == folder.name)
+    return next(filter(None, [*spelt, *by_size, *unpacked]), None)
+
+
+def edition_name(manifest: Manifest, edition: str | None) -> str:
+    """The first edition goes by the data set's bare name."""
+    if not edition or edition == manifest.editions[0]:
+        return manifest.name
+    return f"{manifest.name}{'-' * edition[0].isalnum()}{edition}"
+
+
+def true_source(listing: Listing) -> str:
+    """What lists it again. Format 1 gave every edition the bare name, so there its folder tells which."""
+    if canonical_name(listing.source) != listing.source:
+        return listing.source
+    manifest = manifests()[listing.source]
+    return edition_name(manifest, folder_edition(manifest, listing.root, sum(listing.protocol.values())))

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from pipeline.catalogue.files import read_folder, some
-from pipeline.errors import DfpipeError
-from pipeline.footage import strictest_splits
-from pipeline.records import Entry
-from pipeline.settings import Split
+from dfpipe.errors import DfpipeError
+from dfpipe.footage import strictest_splits
+from dfpipe.pipeline.catalogue.files import read_folder
+from dfpipe.records import Entry, Split
+from dfpipe.terminal import abbreviate
 
 HASHED_NOTE = "No split is given, so the groups are split 60/20/20 by a fixed hash of their names."
 
@@ -88,7 +88,8 @@ def _split_among_siblings(source: Path) -> Split | None:
 
 def _unread(source: Path, examples: list[str]) -> DfpipeError:
     return DfpipeError(
-        f"{source} looks split, but the split of {some(examples)} cannot be told: put each video under just "
+        f"{source} looks split, but the split of {abbreviate(examples)} cannot be told: put each video "
+        "under just "
         "one folder named train, val or test, or list the videos in a CSV with a split column."
     )
 
@@ -131,4 +132,6 @@ def keep_groups_apart(entries: list[Entry]) -> list[str]:
             held_out.append(entry.path)
     if not held_out:
         return []
-    return [f"Never trained on, since a test or validation video shares their footage: {some(held_out)}."]
+    return [
+        f"Never trained on, since a test or validation video shares their footage: {abbreviate(held_out)}."
+    ]

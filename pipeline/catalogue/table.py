@@ -1,28 +1,22 @@
 """Read a table of videos: a CSV as spreadsheets save it, or JSON that maps file names to columns."""
 
-import csv
-import io
 import json
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
-from pipeline.catalogue.files import VIDEO_SUFFIXES, read_text
-from pipeline.catalogue.splits import parse_split
-from pipeline.errors import DfpipeError
-from pipeline.records import Label
-from pipeline.settings import Split
+from dfpipe.errors import DfpipeError
+from dfpipe.pipeline.catalogue.files import VIDEO_SUFFIXES
+from dfpipe.pipeline.catalogue.splits import parse_split
+from dfpipe.records import Label, Split
+from dfpipe.tables import PATH_HEADERS, Table, find_table, read_text
 
 LABELS: dict[str, Label] = {"real": "real", "fake": "fake"}
 
-_MAX_TITLE_ROWS = 50
-# Where a table has several of these, the earliest is the path.
-_PATH_HEADERS = ("path", "filepath", "videopath", "filename", "videofile", "file", "video", "videoname")
-_HEADERS = {*_PATH_HEADERS, "label", "isfake", "isreal", "split", "method", "original", "group"}
+_HEADERS = {*PATH_HEADERS, "label", "isfake", "isreal", "split", "method", "original", "group"}
 _TRUTHS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
 _ZERO_OR_ONE = re.compile(r"([01])(?:[.,]0*)?(?:e\+?0+)?")
 # What spreadsheets, R and pandas write for "no value". Taken as a group, it would join unrelated videos.
@@ -32,7 +26,7 @@ _VIDEO_CELL = re.compile(f"(?:{'|'.join(map(re.escape, VIDEO_SUFFIXES))}) *(?:[,
 
 
 @dataclass(slots=True)
-class Row:
+class TableRow:
     number: int  # as a spreadsheet shows it
     path: str
     label: Label | None
@@ -42,33 +36,23 @@ class Row:
     group: str | None = None
 
 
-def read_csv(file: Path, *, one_means: Label | None = None) -> tuple[list[Row], list[str]]:
+def read_csv(file: Path, *, one_means: Label | None = None) -> tuple[list[TableRow], list[str]]:
     """The rows, and the headers that mean nothing here. `one_means` is what 1 stands for under `label`."""
-    text = read_text(file)
-    # The header is the row near the top, under any delimiter, that names the most columns.
-    candidates = [
-        (delimiter, number, cells)
-        for delimiter in ",;\t|"
-        for number, cells in islice(_records(file, text, delimiter), _MAX_TITLE_ROWS + 1)
-        if any(_header(cell) in _PATH_HEADERS for cell in cells)
-    ]
-    if not candidates:
+    if not (table := find_table(file, read_text(file), PATH_HEADERS, _HEADERS)):
         raise DfpipeError(f"{file} has no column named path, filename or video; add a header row with one.")
-    delimiter, top, cells = max(candidates, key=lambda row: len(_HEADERS & set(map(_header, row[2]))))
-    headers = [_header(cell) for cell in cells]
-    lines = list(islice(_records(file, text, delimiter), top, None))
+    headers = table.headers
     for column, header in enumerate(headers):  # a column of splits counts under any heading
         if "split" not in headers and header not in _HEADERS:
-            given = {values[column].strip() for _, values in lines if len(values) > column} - _BLANKS
+            given = {values[column] for _, values in table.rows if len(values) > column} - _BLANKS
             if given and all(map(parse_split, given)):
                 headers[column] = "split"
     unused = [
-        cell.strip() for cell, header in zip(cells, headers, strict=True) if header not in {"", *_HEADERS}
+        title for title, header in zip(table.titles, headers, strict=True) if header not in {"", *_HEADERS}
     ]
-    return _rows(file, top, headers, lines, one_means), unused
+    return _rows(file, table, one_means), unused
 
 
-def read_json(file: Path, *, one_means: Label | None = None) -> list[Row]:
+def read_json(file: Path, *, one_means: Label | None = None) -> list[TableRow]:
     try:
         table = json.loads(read_text(file))
     except json.JSONDecodeError as error:
@@ -82,30 +66,16 @@ def read_json(file: Path, *, one_means: Label | None = None) -> list[Row]:
     return rows
 
 
-def _header(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell.casefold())
-
-
-def _records(file: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        yield from enumerate(reader, 1)
-    except csv.Error as error:
-        raise DfpipeError(f"{file}, line {reader.line_num}: {error}; look for an unclosed quote.") from None
-
-
-def _rows(
-    file: Path, top: int, headers: list[str], lines: list[tuple[int, list[str]]], one_means: Label | None
-) -> list[Row]:
+def _rows(file: Path, table: Table, one_means: Label | None) -> list[TableRow]:
+    top, headers = table.header_row, table.headers
     if twice := [header for header in headers if header in _HEADERS and headers.count(header) > 1]:
         raise DfpipeError(f"{file}, row {top}: two columns are named {twice[0]}; keep one.")
-    path_header = next(header for header in _PATH_HEADERS if header in headers)
+    path_header = next(header for header in PATH_HEADERS if header in headers)
     rows = []
-    for number, values in lines:
-        values = [value.strip() for value in values]
+    for number, values in table.rows:
         cells = dict(zip(headers, values, strict=False))
         path = cells.get(path_header, "")
-        if not any(values) or path.startswith("#") and len(values) == 1 < len(headers):  # noqa: RUF021
+        if path.startswith("#") and len(values) == 1 < len(headers):
             continue
         if path.casefold() == path_header:  # the header again, where tables were joined
             continue
@@ -122,7 +92,7 @@ def _rows(
     return rows
 
 
-def _row(file: Path, number: int, path: str, cells: Mapping[str, str], one_means: Label | None) -> Row:
+def _row(file: Path, number: int, path: str, cells: Mapping[str, str], one_means: Label | None) -> TableRow:
     given = {header: text for header, text in cells.items() if header in _HEADERS and text not in _BLANKS}
     if broken := next(filter(_FORMULA_ERROR.fullmatch, given.values()), None):
         raise DfpipeError(f"{file}, row {number} has {broken} in place of a value; correct its formula.")
@@ -136,7 +106,7 @@ def _row(file: Path, number: int, path: str, cells: Mapping[str, str], one_means
     split = given.get("split")
     if split and not parse_split(_keyword(split)):
         raise DfpipeError(f"{file}, row {number} has the split '{split}'; write train, val or test.")
-    return Row(
+    return TableRow(
         number,
         clean_path(path),
         labels.pop() if labels else None,

@@ -1,6 +1,6 @@
 """Jobs on Dask workers: the user's cluster, or one started here on loopback.
 
-Each worker thread hands its job to a watched child process. So a crash or a hang is laid to exactly one
+Each worker thread hands its job to a watched worker process. So a crash or a hang is laid to exactly one
 video, no worker dies of it, and the workers started here can be threads that cost nothing to start.
 """
 
@@ -24,37 +24,39 @@ from distributed.system import MEMORY_LIMIT
 from distributed.utils import LoopRunner, silence_logging_cmgr, sync
 from tornado.ioloop import IOLoop
 
-from pipeline.children import Children, stall_seconds
-from pipeline.console import say
-from pipeline.errors import DfpipeError, Setback
-from pipeline.extraction.runners import Runner
-from pipeline.extraction.work import Work
+from dfpipe.errors import DfpipeError, TransientError
+from dfpipe.pipeline.extraction.context import JobContext
+from dfpipe.pipeline.workers import WorkerPool, stall_seconds
+from dfpipe.terminal import say
 
 WORKER_BYTES = 1_500_000_000
 _JOBS_A_THREAD = 3  # the scheduler holds no more than these, however many videos there are
+_SCHEDULER_LOST = (
+    "The Dask scheduler was lost: run the same command again, which keeps what is already stored."
+)
 _LOOPBACK = "127.0.0.1"
 
-_children: dict[Path, Children] = {}  # on a worker, by each command's staging folder
+_pools: dict[Path, WorkerPool] = {}  # on a worker, by each command's staging folder
 
 
 @contextmanager
 def on_dask(
-    work: Work, sample: str, *, workers: int | None, scheduler: str | None, num_jobs: int
-) -> Iterator[Runner]:
+    work: JobContext, sample: str, *, workers: int | None, scheduler: str | None, num_jobs: int
+) -> Iterator[partial[Iterator[tuple[Any, Any]]]]:
     with ExitStack() as stack:
         loop = stack.enter_context(_event_loop())
         if scheduler:
             client = stack.enter_context(_connect(scheduler, loop))
-            stack.callback(_stop_remote_children, client, work)
+            stack.callback(_close_remote_pools, client, work)
             _check_workers(client, work, sample)
         else:
             count = min(workers or min(CPU_COUNT, max(MEMORY_LIMIT // WORKER_BYTES, 1)), num_jobs)
             client = stack.enter_context(
                 Client(stack.enter_context(_local_cluster(count, loop)), set_as_default=False)
             )
-            _children[work.stage.folder] = Children()
-            stack.callback(_children.pop, work.stage.folder)
-            stack.callback(_stop_children, work)
+            _pools[work.stage.folder] = WorkerPool()
+            stack.callback(_pools.pop, work.stage.folder)
+            stack.callback(_close_pool, work)
         yield partial(_run, client, work)
 
 
@@ -99,11 +101,11 @@ def _connect(address: str, loop: IOLoop) -> Client:
         raise DfpipeError(f"No Dask scheduler answers at {address} ({error}): check --scheduler.") from None
 
 
-def _run(client: Client, work: Work, function: str, jobs: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+def _run(client: Client, work: JobContext, function: str, jobs: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
     waiting = enumerate(jobs)
     name = f"dfpipe-{uuid.uuid4().hex}"  # one for all, since the scheduler keeps a record for each name
     running: dict[Future, Any] = {}
-    finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
+    finished: queue.SimpleQueue[tuple[Future, Any]] = queue.SimpleQueue()
     alone_since = None
     while True:
         try:
@@ -113,21 +115,20 @@ def _run(client: Client, work: Work, function: str, jobs: Sequence[Any]) -> Iter
             for number, job in islice(waiting, max(room, 0)):
                 future = client.submit(_run_job, function, work, job, key=(name, number))
                 running[future] = job
-                future.add_done_callback(finished.put)
+                # On Dask's own thread, since fetching a result waits for as long as its worker is lost.
+                future.add_done_callback(lambda done: finished.put((done, _result(done))))
             if not running:
                 return
-            done = [finished.get(timeout=1), *(finished.get() for _ in range(finished.qsize()))]
-            results = [(running.pop(future), _result(future)) for future in done]
+            future, result = finished.get(timeout=1)
         except queue.Empty:
             continue
         except (OSError, FutureCancelledError):
-            raise DfpipeError(
-                "The Dask scheduler was lost: run the same command again, which keeps what is already stored."
-            ) from None
-        for job, result in results:
-            if isinstance(result, DfpipeError):
-                raise result
-            yield job, result
+            raise DfpipeError(_SCHEDULER_LOST) from None
+        if isinstance(result, DfpipeError):
+            raise result
+        job = running.pop(future)
+        future.release()
+        yield job, result
 
 
 def _wait_for_workers(alone_since: float | None) -> float:
@@ -147,34 +148,34 @@ def _result(future: Future) -> Any:
     try:
         return future.result()
     except KilledWorker:
-        return Setback("its workers were lost")
-    finally:
-        future.release()
+        return TransientError("its workers were lost")
+    except (Exception, asyncio.CancelledError):
+        return DfpipeError(_SCHEDULER_LOST)
 
 
-def _run_job(function: str, work: Work, job: object) -> Any:
+def _run_job(function: str, work: JobContext, job: object) -> Any:
     """Errors are returned, since Dask would log a traceback for each one raised."""
     if problem := _version_problem(work):  # a worker may have joined since the check
         return DfpipeError(f"A worker {problem}.")
     try:
-        [result] = _children.setdefault(work.stage.folder, Children()).stream(function, work, job)
-    except (Setback, DfpipeError) as error:
+        [result] = _pools.setdefault(work.stage.folder, WorkerPool()).stream(function, work, job)
+    except (TransientError, DfpipeError) as error:
         return error
     return result
 
 
-def _stop_children(work: Work) -> None:
+def _close_pool(work: JobContext) -> None:
     """The closed entry stays, so that jobs still queued start no new process."""
-    _children.setdefault(work.stage.folder, Children()).close()
+    _pools.setdefault(work.stage.folder, WorkerPool()).close()
 
 
-def _stop_remote_children(client: Client, work: Work) -> None:
+def _close_remote_pools(client: Client, work: JobContext) -> None:
     if client.status == "running":
         with suppress(OSError):
-            client.run(_stop_children, work, on_error="ignore")
+            client.run(_close_pool, work, on_error="ignore")
 
 
-def _check_workers(client: Client, work: Work, sample: str) -> None:
+def _check_workers(client: Client, work: JobContext, sample: str) -> None:
     if not client.nthreads():
         say("Waiting for the cluster's first worker.")
         client.wait_for_workers(1)
@@ -185,7 +186,7 @@ def _check_workers(client: Client, work: Work, sample: str) -> None:
             raise DfpipeError(f"The worker at {worker} {problem}.")
 
 
-def _worker_problem(work: Work, sample: str) -> str | None:
+def _worker_problem(work: JobContext, sample: str) -> str | None:
     needs = {"data": work.root / sample, "store": work.stage.folder, "face model": work.face_model}
     for name, path in needs.items():
         if path and not path.exists():
@@ -193,7 +194,7 @@ def _worker_problem(work: Work, sample: str) -> str | None:
     return _version_problem(work)
 
 
-def _version_problem(work: Work) -> str | None:
+def _version_problem(work: JobContext) -> str | None:
     version = metadata.version("dfpipe")
     return (
         None if version == work.version else f"has dfpipe {version}, not {work.version}: install the same one"

@@ -1,30 +1,31 @@
-"""One video into the store, on a worker. Only its row goes back."""
+"""One video into the store, on a worker. Only its row of the index goes back."""
 
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from pipeline import heartbeat
-from pipeline.clips import ClipStream
-from pipeline.errors import DamagedStoreError, Setback, reading_source
-from pipeline.extraction.plan import Job
-from pipeline.extraction.work import Done, Work
-from pipeline.files import require_regular
-from pipeline.records import Outcome
-from pipeline.store import index, pixels, root
+from dfpipe.errors import DamagedStoreError, TransientError, reading_source
+from dfpipe.files import require_regular
+from dfpipe.pipeline.clips import ClipStream
+from dfpipe.pipeline.extraction.context import JobContext, JobResult
+from dfpipe.pipeline.extraction.plan import Job
+from dfpipe.pipeline.store import index, root
+from dfpipe.pipeline.store import videos as stored_videos
+from dfpipe.pipeline.workers import heartbeat
+from dfpipe.records import Outcome
 
 
-def extract_video(work: Work, job: Job) -> Iterator[Done]:
+def extract_video(work: JobContext, job: Job) -> Iterator[JobResult]:
     root.require_settings(work.stage.store, work.settings)  # two commands may have made the store at once
     file, previous = work.root / job.path, job.previous
     stamp = _stamp(file)
     unchanged = previous and (previous.size, previous.mtime_ns) == stamp
     sha256 = (previous.sha256 if previous and unchanged else "") or _sha256(file)
-    key = pixels.pixel_key(sha256, job.perturbation)
+    key = stored_videos.pixel_key(sha256, job.perturbation)
 
     outcome = _stored_outcome(work, key, distrust=bool(previous and previous.reason == index.DAMAGED))
     num_frames = 0
-    if outcome is None or not pixels.covers(outcome.max_clips, job.max_clips):
+    if outcome is None or not stored_videos.covers(outcome.max_clips, job.max_clips):
         stream = ClipStream(
             file,
             work.settings,
@@ -37,25 +38,25 @@ def extract_video(work: Work, job: Job) -> Iterator[Done]:
 
         def finish() -> Outcome:
             if _stamp(file) != stamp:
-                raise Setback("the file changed while it was read")
+                raise TransientError("the file changed while it was read")
             return stream.outcome
 
-        outcome = pixels.write(work.stage, key, stream, finish)
+        outcome = stored_videos.write(work.stage, key, stream, finish)
         num_frames = outcome.num_frames
-    for shorter in pixels.versions(work.stage.store, key)[1:]:
+    for shorter in stored_videos.versions(work.stage.store, key)[1:]:
         work.stage.remove(shorter)
-    row = index.Row(
+    row = index.IndexRow(
         0, outcome.num_clips, outcome.max_clips, outcome.status, outcome.reason or "", *stamp, sha256
     )
-    yield Done(row, num_frames)
+    yield JobResult(row, num_frames)
 
 
-def _stored_outcome(work: Work, key: str, *, distrust: bool) -> Outcome | None:
-    for folder in pixels.versions(work.stage.store, key):
+def _stored_outcome(work: JobContext, key: str, *, distrust: bool) -> Outcome | None:
+    for folder in stored_videos.versions(work.stage.store, key):
         try:
             if distrust:
-                pixels.check(folder)
-            return pixels.read_outcome(folder)
+                stored_videos.check(folder)
+            return stored_videos.read_outcome(folder)
         except (DamagedStoreError, FileNotFoundError):
             work.stage.remove(folder)
     return None
@@ -73,5 +74,5 @@ def _sha256(file: Path) -> str:
     with reading_source(), file.open("rb") as source:
         while block := source.read(1 << 20):
             digest.update(block)
-            heartbeat.beat()
+            heartbeat()
     return digest.hexdigest()

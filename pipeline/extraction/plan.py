@@ -1,18 +1,27 @@
-"""Which videos a command asks for, and which of those the store lacks."""
+"""Which videos a command asks for, which of those the store lacks, and how much disk they will take."""
 
+import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
-from pipeline.errors import DfpipeError
-from pipeline.records import Entry, Listing
-from pipeline.settings import Split
-from pipeline.store import index, pixels
+from rich.filesize import decimal
+
+from dfpipe.errors import DfpipeError, TransientError, VideoError
+from dfpipe.pipeline.store import index
+from dfpipe.pipeline.store import videos as stored_videos
+from dfpipe.pipeline.store.arrays import SHARD_CLIPS
+from dfpipe.pipeline.workers import WorkerPool
+from dfpipe.records import CLIP_FRAMES, DEFAULT_COMPRESSION, Entry, Listing
 
 TRAINING_MAX_CLIPS = 8
-DEFAULT_COMPRESSION = "c23"
 GONE = (-1, -1)  # the stamp of a file that cannot be found
+CLIP_BYTES = 3_200_000
+_SAMPLE_VIDEOS = 32
+_USUAL_FRAMES = 300  # where no header can be read
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,12 +29,12 @@ class Job:
     path: str  # within the data set
     perturbation: str | None
     max_clips: int
-    previous: index.Row | None
+    previous: index.IndexRow | None
     needs_space: bool  # False where the file was most likely only copied or touched
     is_changed: bool = False  # surely, since `previous` was written
 
 
-def select(listing: Listing, splits: Sequence[Split], compressions: Sequence[str]) -> list[Entry]:
+def select(listing: Listing, splits: Sequence[str], compressions: Sequence[str]) -> list[Entry]:
     compressions = compressions or [DEFAULT_COMPRESSION]
     entries = [entry for entry in listing.entries if entry.compression in (None, *compressions)]
     if not entries:
@@ -47,7 +56,7 @@ def select(listing: Listing, splits: Sequence[Split], compressions: Sequence[str
 
 def missing_jobs(
     store: Path,
-    rows: dict[index.Key, index.Row],
+    rows: dict[index.Key, index.IndexRow],
     listing: Listing,
     wanted: Iterable[tuple[Entry, str | None]],
     max_clips: int | None,
@@ -55,7 +64,7 @@ def missing_jobs(
     """The jobs for those of the `wanted` entries, each clean or under a perturbation, that the store
     lacks.
     """
-    extents, jobs = pixels.all_extents(store), []
+    extents, jobs = stored_videos.all_extents(store), []
     for entry, perturbation in wanted:
         default = listing.test_max_clips if entry.split == "test" else TRAINING_MAX_CLIPS
         limit = default if max_clips is None else max_clips
@@ -63,13 +72,13 @@ def missing_jobs(
         row = rows.get((listing.name, entry.path, perturbation or ""))
         if stamp == GONE and row and row.sha256:
             continue
-        stored = extents.get(pixels.pixel_key(row.sha256, perturbation), []) if row else []
+        stored = extents.get(stored_videos.pixel_key(row.sha256, perturbation), []) if row else []
         enough = (
             row is not None
             and row.size == size
             and row.reason != index.DAMAGED
-            and pixels.covers(row.max_clips, limit)
-            and any(pixels.covers(extent, row.max_clips) for extent in stored)
+            and stored_videos.covers(row.max_clips, limit)
+            and any(stored_videos.covers(extent, row.max_clips) for extent in stored)
         )
         if not (row and enough and row.mtime_ns == mtime_ns and len(stored) == 1):
             is_changed = row is not None and stamp != GONE and size != row.size
@@ -84,3 +93,68 @@ def file_stamp(file: str) -> tuple[int, int]:
     except OSError:
         return GONE  # its job will name the cause
     return status.st_size, status.st_mtime_ns
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """For one face a video."""
+
+    num_clips: int
+    num_bytes: int
+    num_files: int
+    free_bytes: int
+    free_files: int | None  # None where the file system has no such limit
+
+    def __str__(self) -> str:
+        return (
+            f"about {self.num_clips:,} clips, {decimal(self.num_bytes)} and {self.num_files:,} files, "
+            f"with {decimal(self.free_bytes)} "
+            + ("free" if self.free_files is None else f"and {self.free_files:,} files free")
+        )
+
+    def require_room(self, store: Path) -> None:
+        if self.num_bytes > self.free_bytes or (
+            self.free_files is not None and self.num_files > self.free_files
+        ):
+            raise DfpipeError(
+                f"This will not fit in {store} ({self}): take fewer videos with --split, "
+                "fewer clips with --max-clips, or another disk with --out."
+            )
+
+
+def estimate(store: Path, root: Path, jobs: list[Job]) -> Estimate:
+    jobs = [job for job in jobs if job.needs_space]
+    paths = list(dict.fromkeys(job.path for job in jobs))
+    lengths = _sample_lengths([root / path for path in paths[:: math.ceil(len(paths) / _SAMPLE_VIDEOS) or 1]])
+    clips_by_limit = {
+        limit: fmean(min(frames // CLIP_FRAMES, limit or math.inf) for frames in lengths or [_USUAL_FRAMES])
+        for limit in {job.max_clips for job in jobs}
+    }
+    clips = [clips_by_limit[job.max_clips] for job in jobs]
+    # A video and its two arrays each have a folder and a document.
+    num_files = sum(6 + 2 * math.ceil(count / SHARD_CLIPS) for count in clips)
+    disk = os.statvfs(next(folder for folder in (store, *store.parents) if folder.exists()))
+    return Estimate(
+        num_clips=round(sum(clips)),
+        num_bytes=round(sum(clips)) * CLIP_BYTES,
+        num_files=num_files,
+        free_bytes=disk.f_bavail * disk.f_frsize,
+        free_files=disk.f_favail if disk.f_files else None,
+    )
+
+
+def _sample_lengths(files: list[Path]) -> list[int]:
+    lengths: list[int] = []
+    if files:
+        with WorkerPool() as pool, suppress(TransientError):  # a header can hang or crash a demuxer too
+            for frames in pool.stream(f"{__name__}:_header_lengths", files):
+                lengths.append(frames)
+    return lengths
+
+
+def _header_lengths(files: list[Path]) -> Iterator[int]:
+    from dfpipe.pipeline.video.decode import open_video
+
+    for file in filter(Path.is_file, files):
+        with suppress(VideoError, OSError), open_video(file) as decoder:
+            yield decoder.estimated_frames

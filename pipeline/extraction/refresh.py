@@ -11,17 +11,22 @@ from itertools import chain, count
 from pathlib import Path
 from posixpath import basename
 
-from pipeline.catalogue import canonical_name, list_dataset
-from pipeline.catalogue.editions import edition_name, named_edition, true_source
-from pipeline.catalogue.files import absolute, some, walk
-from pipeline.catalogue.manifest import manifests
-from pipeline.console import say
-from pipeline.errors import DatasetNotFoundError, WriteError
-from pipeline.extraction.plan import GONE, file_stamp
-from pipeline.files import PathLike, file_sha256
-from pipeline.records import Entry, Listing
-from pipeline.store import index, listings
-from pipeline.store.staging import open_staging
+from dfpipe.errors import DatasetNotFoundError, WriteError
+from dfpipe.files import PathLike, file_sha256
+from dfpipe.pipeline.catalogue.files import absolute, walk
+from dfpipe.pipeline.catalogue.listing import list_dataset
+from dfpipe.pipeline.catalogue.manifest import (
+    canonical_name,
+    edition_name,
+    manifests,
+    named_edition,
+    true_source,
+)
+from dfpipe.pipeline.extraction.plan import GONE, file_stamp
+from dfpipe.pipeline.store import index, listings
+from dfpipe.pipeline.store.staging import open_staging
+from dfpipe.records import Entry, Listing
+from dfpipe.terminal import abbreviate, say
 
 
 class Catalogue:
@@ -60,13 +65,19 @@ class Catalogue:
         if root:
             return self.list(dataset, root)
         neighbours = [listing.root.parent for listing in self.stored.values()]
-        found = [stored] if stored else []
-        for folder in dict.fromkeys([*(it.root for it in found), *neighbours, None]):
+        best = stored
+        for folder in dict.fromkeys([*([stored.root] if stored else []), *neighbours, None]):
+            # Another copy nearby does not take a stored data set's place, unless it is an earlier edition.
+            is_nearby = stored and folder not in (stored.root, None)
+            if is_nearby and best and not _edition_rank(best):
+                continue
             with suppress(DatasetNotFoundError):
-                found.insert(0, self.list(dataset, folder))
-                if not _edition_rank(found[0]):  # a bare name means the first edition, wherever that is
+                found = self.list(dataset, folder)
+                if not best or _edition_rank(found) + bool(is_nearby) <= _edition_rank(best):
+                    best = found
+                if not _edition_rank(found):
                     break
-        return min(found, key=_edition_rank) if found else self.list(dataset)
+        return best or self.list(dataset)
 
     def lookup(self, typed: str) -> Listing | None:
         """The stored data set that a name, a known data set's spelling or a path stands for."""
@@ -132,7 +143,7 @@ class Catalogue:
             (it for it in self.stored.values() if _is_own(it) and os.path.realpath(it.source) == target), None
         )
 
-    def _extracted(self, name: str) -> dict[str, index.Row]:
+    def _extracted(self, name: str) -> dict[str, index.IndexRow]:
         return {path: row for (dataset, path, _), row in self.rows.items() if dataset == name and row.sha256}
 
     def _gone(self, stored: Listing, root: Path, present: Iterable[Entry]) -> set[str]:
@@ -249,5 +260,5 @@ def _changes(stored: Listing, listing: Listing) -> str:
         "with another label": [path for path in new if path in old and new[path].label != old[path].label],
         "in another split": [path for path in new if path in old and new[path].split != old[path].split],
     }
-    changes = [f"{len(paths)} {kind} ({some(paths)})" for kind, paths in kinds.items() if paths]
+    changes = [f"{len(paths)} {kind} ({abbreviate(paths)})" for kind, paths in kinds.items() if paths]
     return "; ".join([f"it is now at {listing.root}"] * (stored.root != listing.root) + changes)

@@ -1,30 +1,30 @@
 """One `extract` command, from a data set's listing to an updated store."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from pipeline.catalogue.files import some
-from pipeline.console import say
-from pipeline.errors import DfpipeError, Setback
-from pipeline.extraction import plan, space
-from pipeline.extraction.masks import JOB, MaskPass, MaskSummary, already_masked
-from pipeline.extraction.refresh import Catalogue
-from pipeline.extraction.runners import open_runner
-from pipeline.extraction.work import Done, Work
-from pipeline.faces.model_file import find_model
-from pipeline.files import PathLike
-from pipeline.progress import progress
-from pipeline.records import Entry, Listing, Video
-from pipeline.settings import Device, Settings, Split
-from pipeline.spectrum_device import count_gpus
-from pipeline.store import index, pixels, root, spares
-from pipeline.store.reader import open_store
-from pipeline.store.staging import Staging, open_staging
+from dfpipe.errors import DfpipeError, TransientError
+from dfpipe.options import ExtractOptions
+from dfpipe.pipeline.extraction import plan
+from dfpipe.pipeline.extraction.context import JobContext, JobResult
+from dfpipe.pipeline.extraction.executors import open_executor
+from dfpipe.pipeline.extraction.refresh import Catalogue
+from dfpipe.pipeline.faces.model_file import find_model
+from dfpipe.pipeline.masks.extract import JOB, MaskPlan, MaskSummary, already_masked
+from dfpipe.pipeline.spectrum.device import count_gpus
+from dfpipe.pipeline.store import index, root
+from dfpipe.pipeline.store import videos as stored_videos
+from dfpipe.pipeline.store.reader import open_store
+from dfpipe.pipeline.store.staging import Staging, open_staging
+from dfpipe.pipeline.store.verify import restore_from_spares
+from dfpipe.pipeline.video.perturbations import parse_perturbations
+from dfpipe.records import Device, Entry, Listing, Settings, Video
+from dfpipe.terminal import abbreviate, progress, say
 
 _SAVE_SECONDS = 10
 _LEARNING = ("train", "val")
@@ -36,44 +36,30 @@ class Extraction:
     dataset: str
     num_wanted: int  # videos, once for each perturbation
     num_missing: int  # of those, when the command began
-    estimate: space.Estimate  # for the missing ones
+    estimate: plan.Estimate  # for the missing ones
     videos: list[Video]  # the wanted ones as they now stand; none in a dry run
     masks: MaskSummary | None = None  # where they were asked for, or some fakes had them already
 
 
-def extract(
-    dataset: PathLike,
-    store: Path,
-    *,
-    data_root: PathLike | None,
-    splits: Sequence[Split],
-    compressions: Sequence[str],
-    perturbations: Sequence[str],
-    max_clips: int | None,
-    choices: dict[str, Any],
-    workers: int | None,
-    scheduler: str | None,
-    device: Device,
-    dry_run: bool,
-    masks: bool = False,
-) -> Extraction:
-    """`choices` are the Settings that the user named; an existing store supplies the rest."""
-    settings = _settings(store, choices)
-    for file in [] if dry_run else spares.repair(store):
+def extract(options: ExtractOptions) -> Extraction:
+    store, dry_run, masks = Path(options.out).absolute(), options.dry_run, options.masks
+    device, splits = options.device, options.split
+    settings, perturbations = _settings(store, options), parse_perturbations(options.perturb)
+    for file in [] if dry_run else restore_from_spares(store):
         say(f"{file} was damaged, and has been restored from its spare copy.")
     catalogue = Catalogue(store)
-    listing = catalogue.list(dataset, data_root)
+    listing = catalogue.list(options.dataset, options.root)
     if perturbations and not splits and any(entry.split for entry in listing.entries):
         splits = ["test"]
-    entries = plan.select(listing, splits, compressions)
+    entries = plan.select(listing, splits, options.compression)
     variants: list[str | None] = [*perturbations] or [None]
-    jobs = plan.missing_jobs(store, catalogue.rows, listing, product(entries, variants), max_clips)
+    jobs = plan.missing_jobs(store, catalogue.rows, listing, product(entries, variants), options.max_clips)
     face_model = find_model() if jobs and settings.faces == "insightface" and not dry_run else None
-    if not scheduler and device == "cuda":
+    if not options.scheduler and device == "cuda":
         count_gpus(device)
     for note in listing.notes:
         say(note)
-    estimate = space.estimate(store, listing.root, jobs)
+    estimate = plan.estimate(store, listing.root, jobs)
     result = Extraction(store, listing.name, len(entries) * len(variants), len(jobs), estimate, [])
     if dry_run:
         if masks:
@@ -89,22 +75,20 @@ def extract(
         catalogue.save(listing)
         if jobs:
             say(f"Extracting {len(jobs)} videos of {listing.name} with {settings}: {estimate}.")
-        work = Work(listing.root, stage, settings, device, face_model)
-        rows = _run_jobs(work, listing.name, jobs, workers=workers, scheduler=scheduler)
+        work = JobContext(listing.root, stage, settings, device, face_model)
+        rows = _extract_videos(work, listing.name, jobs, options)
     paths = {entry.path for entry in entries}
     videos = open_store(store).videos(listing.name)
     videos = [video for video in videos if video.path in paths and video.perturbation in variants]
     if not (masks or masked):
         return replace(result, videos=videos)
 
+    masked_videos = [video for video in videos if masks or video.path in masked]
     with open_staging(store) as stage:
-        second = MaskPass(stage, listing, rows, [video for video in videos if masks or video.path in masked])
-        if pairs := second.jobs:
-            work = Work(listing.root, stage, settings, "cpu", None)
-            with open_runner(
-                work, pairs[0].path, workers=workers, scheduler=scheduler, num_jobs=len(pairs)
-            ) as run:
-                second.record(run(JOB, pairs))
+        second = MaskPlan(stage, listing, rows, masked_videos)
+        second.record(
+            _execute(JobContext(listing.root, stage, settings, "cpu", None), JOB, second.jobs, options)
+        )
     return replace(result, videos=videos, masks=second.summary())
 
 
@@ -124,7 +108,8 @@ def bring_up_to_date(
     lacking = [entry for entry in required if (listing.name, entry.path, "") not in catalogue.rows]
     if paths := list(dict.fromkeys(path for _, path, _ in changed)):
         say(
-            f"{len(paths)} videos of {listing.name} have changed or had failed: extracting {some(paths)} "
+            f"{len(paths)} videos of {listing.name} have changed or had failed: extracting "
+            f"{abbreviate(paths)} "
             "again."
         )
     if lacking:
@@ -137,10 +122,10 @@ def bring_up_to_date(
     jobs = plan.missing_jobs(store, catalogue.rows, listing, wanted, max_clips)
     jobs = [replace(job, is_changed=True) for job in jobs]
     face_model = find_model() if settings.faces == "insightface" else None
-    space.estimate(store, listing.root, jobs).require_room(store)
+    plan.estimate(store, listing.root, jobs).require_room(store)
     with open_staging(store) as stage:
-        work = Work(listing.root, stage, settings, device, face_model)
-        catalogue.rows = _run_jobs(work, listing.name, jobs, workers=None, scheduler=None)
+        work = JobContext(listing.root, stage, settings, device, face_model)
+        catalogue.rows = _extract_videos(work, listing.name, jobs, ExtractOptions(listing.source))
 
 
 def update_for_training(store: Path, device: Device) -> Catalogue:
@@ -159,18 +144,29 @@ def update_for_training(store: Path, device: Device) -> Catalogue:
     return catalogue
 
 
-def _run_jobs(
-    work: Work, dataset: str, jobs: list[plan.Job], *, workers: int | None, scheduler: str | None
-) -> dict[index.Key, index.Row]:
-    """Returns the whole index as it then stands."""
+def _execute(
+    work: JobContext, function: str, jobs: Sequence[Any], options: ExtractOptions
+) -> Generator[tuple[Any, Any]]:
     if jobs:
         sample = next((job.path for job in jobs if (work.root / job.path).exists()), ".")
-        with open_runner(work, sample, workers=workers, scheduler=scheduler, num_jobs=len(jobs)) as run:
-            _record(work.stage, dataset, len(jobs), run("pipeline.extraction.job:extract_video", jobs))
+        with open_executor(
+            work, sample, workers=options.workers, scheduler=options.scheduler, num_jobs=len(jobs)
+        ) as run:
+            yield from run(function, jobs)
+
+
+def _extract_videos(
+    work: JobContext, dataset: str, jobs: list[plan.Job], options: ExtractOptions
+) -> dict[index.Key, index.IndexRow]:
+    """Returns the whole index as it then stands."""
+    with closing(_execute(work, "dfpipe.pipeline.extraction.job:extract_video", jobs, options)) as results:
+        _record(work.stage, dataset, len(jobs), results)
     return _remove_outdated(work.stage, dataset, jobs, index.compact(work.stage))
 
 
-def _settings(store: Path, choices: dict[str, Any]) -> Settings:
+def _settings(store: Path, options: ExtractOptions) -> Settings:
+    """Those that the user named. An existing store supplies the rest."""
+    choices = {name: value for name in asdict(Settings()) if (value := getattr(options, name))}
     if root.is_vacant(store):
         return Settings(**choices)
     settings = Settings(**asdict(root.read_settings(store)) | choices)
@@ -179,14 +175,14 @@ def _settings(store: Path, choices: dict[str, Any]) -> Settings:
 
 
 def _record(
-    stage: Staging, dataset: str, total: int, results: Iterator[tuple[plan.Job, Done | Setback]]
+    stage: Staging, dataset: str, total: int, results: Iterator[tuple[plan.Job, JobResult | TransientError]]
 ) -> None:
-    unsaved: dict[index.Key, index.Row] = {}
+    unsaved: dict[index.Key, index.IndexRow] = {}
     saved_at, num_frames = time.monotonic(), 0
     try:
         with progress(dataset, total, "videos") as meter:
             for job, result in results:
-                if isinstance(result, Done):
+                if isinstance(result, JobResult):
                     row, num_frames = result.row, num_frames + result.num_frames
                 elif job.previous and job.previous.num_clips and not job.is_changed:
                     row = job.previous
@@ -207,8 +203,8 @@ def _record(
 
 
 def _remove_outdated(
-    stage: Staging, dataset: str, jobs: list[plan.Job], rows: dict[index.Key, index.Row]
-) -> dict[index.Key, index.Row]:
+    stage: Staging, dataset: str, jobs: list[plan.Job], rows: dict[index.Key, index.IndexRow]
+) -> dict[index.Key, index.IndexRow]:
     """Drops the clips of what changed files used to hold, under every perturbation. Returns the rows left."""
     fresh = {job.path: rows[dataset, job.path, job.perturbation or ""].sha256 for job in jobs}
     stale = {
@@ -222,14 +218,14 @@ def _remove_outdated(
         rows = index.compact(stage)
     former = [(job.path, job.perturbation, job.previous) for job in jobs]
     former += [(path, perturbation, row) for (_, path, perturbation), row in stale.items()]
-    in_use = {pixels.pixel_key(row.sha256, perturbation) for (_, _, perturbation), row in rows.items()}
+    in_use = {stored_videos.pixel_key(row.sha256, perturbation) for (_, _, perturbation), row in rows.items()}
     for path, perturbation, row in former:
         if (
             row
             and row.sha256
             and fresh[path]
-            and (key := pixels.pixel_key(row.sha256, perturbation)) not in in_use
+            and (key := stored_videos.pixel_key(row.sha256, perturbation)) not in in_use
         ):
-            for folder in pixels.versions(stage.store, key):
+            for folder in stored_videos.versions(stage.store, key):
                 stage.remove(folder)
     return rows

@@ -11,13 +11,13 @@ from typing import Protocol
 import cv2
 import numpy as np
 
-from pipeline.faces.model_file import find_model
-from pipeline.settings import Faces
+from dfpipe.pipeline.faces.model_file import find_model
+from dfpipe.records import Faces
 
 NO_FACES = np.empty((0, 14))
 
 
-class Detector(Protocol):
+class FaceDetector(Protocol):
     smallest_face: float  # the width in pixels down to which `candidates` finds faces
     window: int  # the side of the image that `confirm` takes, half as large again as the face
 
@@ -29,7 +29,7 @@ class Detector(Protocol):
 
 
 @cache
-def load_face_detector(faces: Faces, model: Path | None = None) -> Detector:
+def load_face_detector(faces: Faces, model: Path | None = None) -> FaceDetector:
     return Cascade() if faces == "cascade" else Scrfd(model or find_model())
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import platformdirs
 
-from pipeline.console import say
-from pipeline.errors import DfpipeError
+from dfpipe.errors import DfpipeError
+from dfpipe.terminal import say
 
 NAME = "det_500m.onnx"
 SHA256 = "5e4447f50245bbd7966bd6c0fa52938c61474a04ec7def48753668a9d8b4ea3a"

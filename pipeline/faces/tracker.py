@@ -1,18 +1,26 @@
-"""SORT over one shot, looking only where and when it must, with the frames that its next clips need."""
+"""Follows the faces of one shot with SORT (Bewley et al., 2016), running the detector as seldom as it can."""
 
 from collections.abc import Iterator
 
 import numpy as np
+from filterpy.kalman import KalmanFilter
 from scipy.optimize import linear_sum_assignment
 
-from pipeline import heartbeat
-from pipeline.errors import VideoError
-from pipeline.faces.detectors import NO_FACES, Detector, distinct, overlaps
-from pipeline.faces.looks import glance, look, search
-from pipeline.faces.track import BRIDGE_FRAMES, Track
-from pipeline.settings import CLIP_FRAMES
-from pipeline.video.frame import Frame
+from dfpipe.errors import VideoError
+from dfpipe.pipeline.faces.detectors import NO_FACES, FaceDetector, distinct, overlaps
+from dfpipe.pipeline.faces.search import coarse_search, detect_near, search
+from dfpipe.pipeline.video.frame import Frame
+from dfpipe.pipeline.workers import heartbeat
+from dfpipe.records import CLIP_FRAMES
 
+MAX_STRIDE = 8  # frames between two looks at a face that moves slowly
+MIN_STRIDE = 2
+# A face that is back within this many frames of a miss never left. SORT's own limit of 1 would ruin clips.
+BRIDGE_FRAMES = 8
+# One that is back within this many keeps its number, though no clip spans its absence.
+_MEMORY_FRAMES = 32
+_CROWDED_MEMORY_FRAMES = 96  # passing behind another face takes longer
+_STEP_WIDTHS = 0.2  # how far a face may move between two looks
 MAX_FACES = 100
 MIN_OVERLAP = 0.3
 _SURE_OVERLAP = 0.6  # a face that fits its expected box less well took a path that is worth a closer look
@@ -20,8 +28,105 @@ _BACK_STRIDE = 4
 _EMPTY_ZOOM = 1.6  # with no face to crop, there is time for a closer search
 
 
+class Track:
+    def __init__(self, number: int, index: int, face: np.ndarray) -> None:
+        self.number = number
+        self.detections = {index: face}  # by frame
+        self.start = index  # of its next clip
+        self.last_seen = index
+        self.missed_since: int | None = None
+        self.covered = False  # by another face, since it was last seen
+        self._crowded = False
+        self.due = index + MIN_STRIDE  # its speed is not known yet
+        # The state is centre x and y, area, aspect, and the velocities of the first three.
+        self._filter = kalman = KalmanFilter(dim_x=7, dim_z=4)
+        kalman.F = np.eye(7) + np.eye(7, k=4)
+        kalman.H = np.eye(4, 7)
+        kalman.R = np.diag([1.0, 1, 10, 10])
+        kalman.P = np.diag([10, 10, 10, 10, 1e4, 1e4, 1e4])
+        kalman.Q = np.diag([1, 1, 1, 1, 0.01, 0.01, 1e-4])
+        kalman.x = np.concatenate([_measure(face), np.zeros(3)])
+
+    @property
+    def end(self) -> int:
+        """The last frame of its next clip."""
+        return self.start + CLIP_FRAMES - 1
+
+    @property
+    def face(self) -> np.ndarray:
+        """As it was last seen."""
+        return self.detections[self.last_seen]
+
+    def box(self, index: int) -> np.ndarray:
+        """Where it was in that frame, or is expected."""
+        if index <= self.last_seen:
+            return self.faces(np.array([index]))[0, :4]
+        # The filter lags behind a face that turns back, but is not misled by one that is half hidden.
+        x, y, area, aspect = (self._filter.x[:4] if self._crowded else _measure(self.face)).tolist()
+        across, down, growth = ((index - self.last_seen) * self._filter.x[4:]).tolist()
+        x, y, area = x + across, y + down, max(area + growth, area / 2)
+        width, height = (area * aspect) ** 0.5, (area / aspect) ** 0.5
+        return np.array([x - width / 2, y - height / 2, x + width / 2, y + height / 2])
+
+    def see(self, index: int, face: np.ndarray, *, crowded: bool) -> None:
+        """`crowded` says that another face is close enough to be mistaken for it."""
+        for _ in range(index - self.last_seen):
+            if self._filter.x[2] + self._filter.x[6] <= 0:
+                self._filter.x[6] = 0
+            self._filter.predict()
+        self._filter.update(_measure(face))
+        moved = np.abs(_measure(face) - _measure(self.face))[:2].max()
+        step = _STEP_WIDTHS * (face[2] - face[0]) * (index - self.last_seen) / max(moved, 1e-3)
+        stride = MIN_STRIDE if crowded else int(min(max(step, MIN_STRIDE), MAX_STRIDE))
+        if not self.is_unbroken(index):
+            self.detections, self.start = {}, index
+        self.detections[index], self._crowded = face, crowded
+        self.last_seen, self.missed_since, self.covered = index, None, False
+        # Looks fall evenly up to the clip's last frame, where the face must be seen.
+        self.due = index + 1 + (self.end - index - 1) % CLIP_FRAMES % stride
+
+    def retrace(self, index: int) -> bool:
+        """Asks for a look halfway back, where the face cannot have strayed as far. False if none is left."""
+        if self.missed_since is not None or index - self.last_seen == 1:
+            return False
+        self.due = (self.last_seen + index) // 2
+        return True
+
+    def miss(self, index: int, *, covered: bool) -> None:
+        if self.missed_since is None:
+            self.missed_since = index
+        self.covered |= covered
+        self._crowded |= covered
+        self.due = index + (MIN_STRIDE if self.is_unbroken(index + MIN_STRIDE) else 2 * MIN_STRIDE)
+
+    def is_unbroken(self, index: int) -> bool:
+        """Whether a sighting in that frame would continue its next clip."""
+        return self.missed_since is None or (index - self.missed_since <= BRIDGE_FRAMES and not self.covered)
+
+    def is_forgotten(self, index: int) -> bool:
+        return index - self.last_seen > (_CROWDED_MEMORY_FRAMES if self._crowded else _MEMORY_FRAMES)
+
+    def faces(self, indices: np.ndarray) -> np.ndarray:
+        """Its face in each of those frames, interpolated between detections."""
+        seen = sorted(self.detections)
+        columns = np.array([self.detections[index] for index in seen]).T
+        return np.column_stack([np.interp(indices, seen, column) for column in columns])
+
+    def begin_clip(self, start: int) -> None:
+        keep_from = max((index for index in self.detections if index <= start), default=start)
+        self.detections = {index: face for index, face in self.detections.items() if index >= keep_from}
+        self.start = start
+        self.due = min(self.due, max(self.end, self.last_seen + 1))
+
+
+def _measure(face: np.ndarray) -> np.ndarray:
+    left, top, right, bottom = face[:4]
+    width, height = right - left, bottom - top
+    return np.array([(left + right) / 2, (top + bottom) / 2, width * height, width / height])
+
+
 class Tracker:
-    def __init__(self, detector: Detector, numbers: Iterator[int]) -> None:
+    def __init__(self, detector: FaceDetector, numbers: Iterator[int]) -> None:
         self._detector, self._numbers = detector, numbers
         self._next_search = 0
         self.frames: dict[int, Frame] = {}
@@ -37,7 +142,7 @@ class Tracker:
             self._follow(self.frames[due])
         if frame.starts_shot:
             self._next_search = index + CLIP_FRAMES - 1
-            self._adopt(frame, glance(self._detector, frame))
+            self._adopt(frame, coarse_search(self._detector, frame))
         elif index >= self._next_search:  # a face that stays for a clip meets one, which traces it back
             self._next_search = index + CLIP_FRAMES
             self._search(frame)
@@ -45,14 +150,14 @@ class Tracker:
             self._adopt(frame, search(self._detector, frame))  # the last chance to save its clip
 
     def _follow(self, frame: Frame) -> None:
-        heartbeat.beat()
+        heartbeat()
         index = frame.index
         boxes = np.array([track.box(index) for track in self.tracks])
         near = overlaps(boxes, boxes) > 0
         # Neighbours are looked for too, so that each face goes to the right track.
         wanted = np.flatnonzero(near[[track.due <= index for track in self.tracks]].any(axis=0))
         tracks, boxes = [self.tracks[row] for row in wanted], boxes[wanted]
-        looks = [look(self._detector, frame, box) for box in boxes]
+        looks = [detect_near(self._detector, frame, box) for box in boxes]
         # Each face is taken from the window that is centred on it, if there is one.
         faces = distinct(np.vstack([*(found[:1] for found in looks), *(found[1:] for found in looks)]))
         overlap = overlaps(boxes, faces)
@@ -75,12 +180,12 @@ class Tracker:
 
     def _adopt(self, frame: Frame, candidates: np.ndarray) -> None:
         for candidate in candidates:
-            heartbeat.beat()
+            heartbeat()
             if self._is_taken(candidate, frame.index):
                 continue
             # The second look is centred and scaled on the face, as all later ones will be.
-            faces = look(self._detector, frame, candidate)
-            faces = look(self._detector, frame, faces[0]) if len(faces) else NO_FACES
+            faces = detect_near(self._detector, frame, candidate)
+            faces = detect_near(self._detector, frame, faces[0]) if len(faces) else NO_FACES
             if not len(faces) or self._is_taken(faces[0], frame.index):
                 continue
             if len(self._visible()) >= MAX_FACES:
@@ -111,7 +216,7 @@ class Tracker:
             (later, after), (last, face) = path[max(len(path) - 2, 0)], path[-1]
             earlier = max(last - stride, first)
             expected = face + (face - after) * (last - earlier) / max(later - last, 1)
-            faces = look(self._detector, self.frames[earlier], expected)
+            faces = detect_near(self._detector, self.frames[earlier], expected)
             found = len(faces) and overlaps(faces[:1], expected[None])[0, 0] >= MIN_OVERLAP
             if found and not self._is_taken(faces[0], earlier):
                 path.append((earlier, faces[0]))

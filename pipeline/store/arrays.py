@@ -14,9 +14,9 @@ import numpy as np
 from numcodecs import Zstd
 from pyzstd import CParameter, Strategy, compress
 
-from pipeline.errors import DamagedStoreError
-from pipeline.settings import CLIP_FRAMES, CROP_SIZE, SPECTRUM_BINS
-from pipeline.store import documents
+from dfpipe.errors import DamagedStoreError
+from dfpipe.pipeline.store import documents
+from dfpipe.records import CLIP_FRAMES, CROP_SIZE, SPECTRUM_BINS
 
 SHARD_CLIPS = 8
 _ABSENT = 2**64 - 1

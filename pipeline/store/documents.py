@@ -7,7 +7,7 @@ from typing import Any
 
 import google_crc32c
 
-from pipeline.errors import DamagedStoreError
+from dfpipe.errors import DamagedStoreError
 
 NAME = "zarr.json"
 SPARE = "spare"  # a child group that holds a copy of its parent's document

@@ -9,11 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.console import say
-from pipeline.errors import DamagedStoreError
-from pipeline.records import Status
-from pipeline.store import documents
-from pipeline.store.staging import Staging
+from dfpipe.errors import DamagedStoreError
+from dfpipe.pipeline.store import documents
+from dfpipe.pipeline.store.staging import Staging
+from dfpipe.records import Status
+from dfpipe.terminal import say
 
 FOLDER = "index"
 DAMAGED = "damaged in the store"
@@ -21,7 +21,7 @@ DAMAGED = "damaged in the store"
 Key = tuple[str, str, str]  # data set, path, and perturbation or ""
 
 
-class Row(NamedTuple):
+class IndexRow(NamedTuple):
     revision: int  # one more than that of the row which it replaces
     num_clips: int
     max_clips: int
@@ -32,27 +32,29 @@ class Row(NamedTuple):
     sha256: str  # empty where the failure may not be the file's fault, so that it is tried again
 
 
-def failure(reason: str, revision: int = 0) -> Row:
+def failure(reason: str, revision: int = 0) -> IndexRow:
     """The row of a video that is to be tried again."""
-    return Row(revision, 0, 0, "failed", reason, 0, 0, "")
+    return IndexRow(revision, 0, 0, "failed", reason, 0, 0, "")
 
 
-def read(store: Path, *, skip_damaged: bool = False) -> dict[Key, Row]:
+def read(store: Path, *, skip_damaged: bool = False) -> dict[Key, IndexRow]:
     return _merge(store, skip_damaged=skip_damaged)[0]
 
 
-def append(stage: Staging, rows: Mapping[Key, Row]) -> str | None:
+def append(stage: Staging, rows: Mapping[Key, IndexRow]) -> str | None:
     """Returns the new segment's name."""
     if not rows:
         return None
     table = [[*key, *row] for key, row in sorted(rows.items())]
-    document = documents.seal({"columns": ["dataset", "path", "perturbation", *Row._fields], "rows": table})
+    document = documents.seal(
+        {"columns": ["dataset", "path", "perturbation", *IndexRow._fields], "rows": table}
+    )
     name = hashlib.sha256(document).hexdigest()[:16]
     stage.write_group(stage.store / FOLDER / name, document, spare=True)
     return name
 
 
-def compact(stage: Staging) -> dict[Key, Row]:
+def compact(stage: Staging) -> dict[Key, IndexRow]:
     """Merges the segments into one, and drops any that is damaged."""
     rows, names = _merge(stage.store, skip_damaged=True)
     if len(names) > 1 or not rows:
@@ -62,8 +64,8 @@ def compact(stage: Staging) -> dict[Key, Row]:
     return rows
 
 
-def _merge(store: Path, *, skip_damaged: bool) -> tuple[dict[Key, Row], list[str]]:
-    rows: dict[Key, Row] = {}
+def _merge(store: Path, *, skip_damaged: bool) -> tuple[dict[Key, IndexRow], list[str]]:
+    rows: dict[Key, IndexRow] = {}
     seen: list[str] = []
     # Another command may merge segments away meanwhile. Their rows are then in one not yet seen.
     while unseen := set(documents.members(store / FOLDER)).difference(seen):
@@ -82,6 +84,6 @@ def _merge(store: Path, *, skip_damaged: bool) -> tuple[dict[Key, Row], list[str
                 table = []
             seen.append(name)
             for dataset, path, perturbation, *values in table:
-                key, row = (dataset, path, perturbation), Row._make(values)
+                key, row = (dataset, path, perturbation), IndexRow._make(values)
                 rows[key] = max(row, rows.get(key, row))
     return rows, seen

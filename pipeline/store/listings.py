@@ -8,10 +8,10 @@ from dataclasses import fields
 from operator import attrgetter
 from pathlib import Path
 
-from pipeline.errors import DamagedStoreError
-from pipeline.records import Entry, Listing
-from pipeline.store import documents
-from pipeline.store.staging import Staging
+from dfpipe.errors import DamagedStoreError
+from dfpipe.pipeline.store import documents
+from dfpipe.pipeline.store.staging import Staging
+from dfpipe.records import Entry, Listing
 
 FOLDER = "catalogue"
 _COLUMNS = [field.name for field in fields(Entry)]

@@ -3,17 +3,29 @@
 from functools import cached_property
 from pathlib import Path
 
-from pipeline.errors import DamagedStoreError, DfpipeError
-from pipeline.files import local_path
-from pipeline.fingerprint import Fingerprint, Tracer
-from pipeline.footage import Footage
-from pipeline.records import Clip, Listing, Outcome, Video
-from pipeline.store import index, listings, pixels, root
-from pipeline.store.main_face import main_face
+from dfpipe.errors import DamagedStoreError, DfpipeError
+from dfpipe.files import PathLike, local_path
+from dfpipe.fingerprint import Fingerprint, TraceBuilder
+from dfpipe.footage import Footage
+from dfpipe.pipeline.faces.people import main_face
+from dfpipe.pipeline.store import index, listings, root
+from dfpipe.pipeline.store import videos as stored_videos
+from dfpipe.records import Clip, Listing, Outcome, Video
 
 
-def open_store(path: str | Path) -> "Store":
-    return Store(local_path(path).absolute())
+def open_store(path: "Store | PathLike") -> "Store":
+    """Open a store for reading.
+
+    Args:
+        path: The store's folder. A store that is already open is opened afresh.
+
+    Returns:
+        The store, whose `videos()` and `clips(video)` give its content.
+
+    Raises:
+        DfpipeError: There is no store there, or a newer release wrote it.
+    """
+    return Store(local_path(path.path if isinstance(path, Store) else path).absolute())
 
 
 class Store:
@@ -33,11 +45,31 @@ class Store:
         return self._listings
 
     def videos(self, dataset: str | None = None) -> list[Video]:
-        """Every video that has been through extraction, whatever came of it."""
+        """List the videos that have been through extraction, whatever came of it.
+
+        Args:
+            dataset: Only the videos of the data set of this name, as `info` shows it. Default: all.
+
+        Returns:
+            The videos, sorted by data set and path.
+
+        Raises:
+            DamagedStoreError: The store's catalogue or index is damaged.
+        """
         return [video for video in self._videos if dataset in (None, video.dataset)]
 
     def clips(self, video: Video) -> list[Clip]:
-        """The clips of all its faces, in the order in which they end."""
+        """List a video's clips. Their pixels are read only when they are used.
+
+        Args:
+            video: One of `videos()`.
+
+        Returns:
+            The clips of all its faces, in the order in which they end.
+
+        Raises:
+            DamagedStoreError: A file of the video is missing, cut off or altered.
+        """
         if video.reason == index.DAMAGED:
             raise DamagedStoreError(f"The clips of {video.id} are damaged: run `dfpipe extract` again.")
         return self._stored(video).clips(video.num_clips) if video.num_clips else []
@@ -52,7 +84,7 @@ class Store:
     def outcome(self, video: Video) -> Outcome:
         if video.folder is None:
             return Outcome(video.status, video.reason)
-        return self._stored(video).read(pixels.read_outcome)
+        return self._stored(video).read(stored_videos.read_outcome)
 
     def footage(self, video: Video) -> Footage:
         """What tells whether it shows the same footage as another video."""
@@ -62,14 +94,14 @@ class Store:
         """Of a video that has clips. Format 1 kept no traces, so there they are made from its crops."""
         if video.folder not in self._fingerprints:
             outcome, clips = self.outcome(video), self.clips(video)
-            traces = Tracer(clips).traces() if outcome.traces is None else tuple(outcome.traces)
+            traces = TraceBuilder(clips).traces() if outcome.traces is None else tuple(outcome.traces)
             self._fingerprints[video.folder] = Fingerprint(outcome.thumbnail, clips[0].motion, traces)
         return self._fingerprints[video.folder]
 
-    def _stored(self, video: Video) -> pixels.StoredVideo:
+    def _stored(self, video: Video) -> stored_videos.StoredVideo:
         if video.folder is None:
             raise DfpipeError(f"{video.id} has no pixels in the store.")
-        return pixels.StoredVideo(self.path, video.folder, video.id)
+        return stored_videos.StoredVideo(self.path, video.folder, video.id)
 
     @cached_property
     def _listings(self) -> dict[str, Listing]:
@@ -86,22 +118,9 @@ class Store:
                 )
         for (dataset, path, perturbation), row in sorted(rows.items()):
             if entry := entries.get(dataset, {}).get(path):
-                key = pixels.pixel_key(row.sha256, perturbation)
-                video = Video(
-                    dataset=dataset,
-                    path=path,
-                    label=entry.label,
-                    split=entry.split,
-                    group=entry.group,
-                    method=entry.method,
-                    original=entry.original,
-                    compression=entry.compression,
-                    perturbation=perturbation or None,
-                    status=row.status,
-                    reason=row.reason or None,
-                    num_clips=row.num_clips,
-                    sha256=row.sha256 or None,
-                    folder=pixels.folder_name(key, row.max_clips) if row.sha256 else None,
-                )
-                videos.append(video)
+                key = stored_videos.pixel_key(row.sha256, perturbation)
+                folder = stored_videos.folder_name(key, row.max_clips) if row.sha256 else None
+                facts = entry.label, entry.split, entry.group, entry.method, entry.original, entry.compression
+                outcome = row.status, row.reason or None, row.num_clips, row.sha256 or None
+                videos.append(Video(dataset, path, *facts, perturbation or None, *outcome, folder))
         return videos

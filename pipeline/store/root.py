@@ -1,13 +1,13 @@
 """The store's root group, which holds the format version and the settings."""
 
 import json
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
-from typing import get_args
+from typing import get_args, get_type_hints
 
-from pipeline.errors import DamagedStoreError, DfpipeError
-from pipeline.settings import Settings
-from pipeline.store import documents, staging
+from dfpipe.errors import DamagedStoreError, DfpipeError
+from dfpipe.pipeline.store import documents, staging
+from dfpipe.records import Settings
 
 FORMAT_VERSION = 1
 
@@ -30,7 +30,7 @@ def read_settings(store: Path) -> Settings:
         ours = json.loads((store / documents.NAME).read_bytes())["attributes"]["dfpipe"]
         version = int(ours["format_version"])
         if version <= FORMAT_VERSION:
-            choices = {field.name: get_args(field.type) for field in fields(Settings)}
+            choices = {name: get_args(kind) for name, kind in get_type_hints(Settings).items()}
             values = {name: known[known.index(ours["settings"][name])] for name, known in choices.items()}
             return Settings(**values)
     except (FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from pipeline.files import writing_to
-from pipeline.store import documents
+from dfpipe.files import writing_to
+from dfpipe.pipeline.store import documents
 
 FOLDER = ".staging"
 ABANDONED_SECONDS = 3600

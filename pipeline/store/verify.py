@@ -1,11 +1,38 @@
-"""Checking every byte of a store."""
+"""Checks every byte of a store, and restores damaged documents from their spare copies."""
 
-from pipeline.errors import DamagedStoreError
-from pipeline.progress import progress
-from pipeline.records import Video
-from pipeline.store import documents, index, pixels, spares
-from pipeline.store.reader import Store
-from pipeline.store.staging import open_staging
+from pathlib import Path
+
+from dfpipe.errors import DamagedStoreError
+from dfpipe.pipeline.store import documents, index
+from dfpipe.pipeline.store import videos as stored_videos
+from dfpipe.pipeline.store.reader import Store
+from dfpipe.pipeline.store.staging import open_staging
+from dfpipe.records import Video
+from dfpipe.terminal import progress
+
+GROUPS = ("catalogue", "index")
+
+
+def restore_from_spares(store: Path) -> list[Path]:
+    """Restores each damaged document from its twin, and returns them."""
+    cures = {}
+    for folder in (store / group / name for group in GROUPS for name in documents.members(store / group)):
+        twins = folder, folder / documents.SPARE
+        sound = [data for twin in twins if (data := _sound_bytes(twin))]
+        if len(sound) == 1 and folder.is_dir():
+            cures[twins[bool(_sound_bytes(folder))]] = sound[0]
+    if cures:
+        with open_staging(store) as stage:
+            for folder, data in cures.items():
+                stage.write_group(folder, data)
+    return [folder / documents.NAME for folder in cures]
+
+
+def _sound_bytes(folder: Path) -> bytes | None:
+    try:
+        return documents.read_sealed(folder)
+    except (DamagedStoreError, FileNotFoundError):
+        return None
 
 
 def verify_store(store: Store) -> list[Video]:
@@ -16,13 +43,13 @@ def verify_store(store: Store) -> list[Video]:
         for video in videos:
             try:
                 if video.folder:
-                    pixels.StoredVideo(store.path, video.folder, video.id).read(pixels.check)
+                    stored_videos.StoredVideo(store.path, video.folder, video.id).read(stored_videos.check)
                 store.clips(video)
             except DamagedStoreError:
                 damaged.append(video)
             meter.advance()
     # The groups above the videos hold nothing, but plain Zarr needs them.
-    groups = {store.path / name for name in (*spares.GROUPS, pixels.FOLDER)}
+    groups = {store.path / name for name in (*GROUPS, stored_videos.FOLDER)}
     groups |= {(store.path / video.folder).parent for video in videos if video.folder}
     broken = [group for group in groups if group.is_dir() and not documents.is_empty_group(group)]
     if damaged or broken:

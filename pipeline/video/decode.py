@@ -1,6 +1,7 @@
-"""The pictures that a player shows, in order, less every one that damage may have touched."""
+"""Decodes the frames that a player shows, in order, less every one that damage may have touched."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,25 +9,31 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 import av
+import av.logging
 from av.container import InputContainer
 from av.stream import Disposition
 from av.video.frame import PictureType
 from av.video.stream import VideoStream
 
-from pipeline import heartbeat
-from pipeline.errors import VideoError
-from pipeline.files import require_regular
-from pipeline.video.damage import logged_losses, promised_bytes
+from dfpipe.errors import VideoError
+from dfpipe.files import require_regular
+from dfpipe.pipeline.workers import heartbeat
 
 MAX_PIXELS = 8192 * 4352
 _MAX_B_FRAMES = 16
 _REORDER_SECONDS = 0.3
 # These keep no display times, and the ones that FFmpeg makes up for them are out of order.
 _UNTIMED_FORMATS = {"avi", "h264", "hevc"}
+# Demuxers skip damage, and the HEVC decoder a bad slice, with only a line in the log. Other lines are
+# left alone, since sound files cause some on every frame.
+_LOSS = re.compile(
+    "Packet corrupt|exceeds containing master|Invalid length|EBML|asf skip|invalid padsize"
+    "|Could not find ref|Skipping invalid undecodable"
+)
 
 
 @dataclass(slots=True)
-class Picture:
+class DecodedFrame:
     frame: av.VideoFrame
     index: int  # among all of the video's frames, the damaged ones too
     seconds: float
@@ -58,7 +65,7 @@ class Decoder:
     def estimated_frames(self) -> int:
         return self._stream.frames or round((self.duration_seconds or 0) * min(self._rate, 120))
 
-    def pictures(self, start_seconds: float = 0) -> Iterator[Picture]:
+    def pictures(self, start_seconds: float = 0) -> Iterator[DecodedFrame]:
         """After a seek, frame numbers are worked out from the time."""
         if start_seconds:
             target = round((start_seconds + self._origin_seconds) * av.time_base)
@@ -80,7 +87,7 @@ class Decoder:
             if first_index is None:
                 first_index = round(seconds * self._rate) - count
             if not start_seconds or seconds >= start_seconds:
-                yield Picture(frame, first_index + count, seconds)
+                yield DecodedFrame(frame, first_index + count, seconds)
 
     def _sound_frames(self) -> Iterator[tuple[int, av.VideoFrame]]:
         """Damage spreads to later frames until a key frame, and to the B-frames shown just before it.
@@ -126,7 +133,7 @@ class Decoder:
         """Each with whether it is sound. A parser can lay a fault to the packet before the faulty one."""
         packets, suspect = self._container.demux(self._stream), False
         while True:
-            heartbeat.beat()
+            heartbeat()
             try:
                 with logged_losses() as losses:
                     packet = next(packets, None)
@@ -189,3 +196,34 @@ def _main_stream(container: InputContainer) -> VideoStream:
     return max(
         streams, key=lambda s: (s.frames != 1, s.name not in ("png", "mjpeg", "bmp"), s.width * s.height)
     )
+
+
+@contextmanager
+def logged_losses() -> Iterator[list[str]]:
+    """The list fills on leaving. FFmpeg's log belongs to the whole process, so it is only borrowed."""
+    level, skips = av.logging.get_level(), av.logging.get_skip_repeated()
+    losses: list[str] = []
+    av.logging.set_level(av.logging.WARNING)
+    av.logging.set_skip_repeated(False)
+    try:
+        with av.logging.Capture() as lines:
+            yield losses
+        losses += [text for _, _, text in lines if _LOSS.search(text)]
+    finally:
+        av.logging.set_level(level)
+        av.logging.set_skip_repeated(skips)
+
+
+def promised_bytes(stream: VideoStream, file: BinaryIO) -> int:
+    """The file's size by its own account. A cut-off download otherwise looks like a shorter video."""
+    position = file.tell()
+    file.seek(0)
+    head = file.read(128)
+    file.seek(position)
+    if head.startswith(b"RIFF") and head[4:8] != b"\xff" * 4:
+        return int.from_bytes(head[4:8], "little")
+    before, segment, size = head.partition(b"\x18\x53\x80\x67\x01")  # Matroska's body, and its 7-byte size
+    if segment:
+        return 0 if size[:7] == b"\xff" * 7 else len(before) + 12 + int.from_bytes(size[:7])
+    entries = stream.index_entries
+    return entries[len(entries) - 1].pos + entries[len(entries) - 1].size if len(entries) else 0

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from pipeline.video.colour import Colours
+from dfpipe.pipeline.video.colour import Colours
 
 # Past this many frame pixels for each one asked for, it is cheaper to sample first and convert after.
 _SPARSE = 9
@@ -42,14 +42,14 @@ class Frame:
     starts_shot: bool = False  # it does not continue the frame before
 
     def preview(self, transform: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-        """Like a Sampler's picture to within rounding, at a cost that does not grow with the region."""
+        """Like a Warp's picture to within rounding, at a cost that does not grow with the region."""
         return _sample_then_convert(self, self.geometry.to_stored @ np.linalg.inv(_square(transform)), size)
 
     def rgb(self) -> np.ndarray:
-        return Sampler(self, np.eye(2, 3), (self.geometry.width, self.geometry.height))(self)
+        return Warp(self, np.eye(2, 3), (self.geometry.width, self.geometry.height))(self)
 
 
-class Sampler:
+class Warp:
     """One bilinear warp with a black border, from the upright frame, for any frame of one shot."""
 
     def __init__(self, like: Frame, transform: np.ndarray, size: tuple[int, int]) -> None:

@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 from av.filter import Graph
 
-from pipeline.video.colour import split_planes
-from pipeline.video.decode import Decoder, Picture, check_size
-from pipeline.video.frame import Frame, Geometry
+from dfpipe.pipeline.video.colour import split_planes
+from dfpipe.pipeline.video.decode import DecodedFrame, Decoder, check_size
+from dfpipe.pipeline.video.frame import Frame, Geometry
 
 # Raising this lets longer stutters into a clip; lowering it costs clips in video of variable frame rate.
 GAP_PERIODS = 3.5
@@ -68,7 +68,7 @@ def _display_turn(frame: av.VideoFrame) -> np.ndarray | None:
     return turn / np.linalg.norm(turn, axis=0) if np.linalg.det(turn) else None
 
 
-def _deinterlaced(pictures: Iterator[Picture]) -> Iterator[Picture]:
+def _deinterlaced(pictures: Iterator[DecodedFrame]) -> Iterator[DecodedFrame]:
     """One frame out for each frame in. The filter starts at the first interlaced one."""
     for first in pictures:
         if first.frame.interlaced_frame:
@@ -86,7 +86,7 @@ def _deinterlaced(pictures: Iterator[Picture]) -> Iterator[Picture]:
         graph.add("bwdif", "mode=send_frame:deint=interlaced"),
         graph.add("buffersink"),
     ).configure()
-    inside: deque[Picture] = deque()
+    inside: deque[DecodedFrame] = deque()
     for picture in chain([first], pictures, [None]):
         graph.vpush(picture.frame if picture else None)
         if picture:

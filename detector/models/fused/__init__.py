@@ -1,0 +1,1 @@
+"""dfpipe's own model: measures of flicker beside a pretrained image encoder."""

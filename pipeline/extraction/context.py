@@ -1,0 +1,25 @@
+"""What all the jobs of one command share, and what each sends back."""
+
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+
+from dfpipe.pipeline.store.index import IndexRow
+from dfpipe.pipeline.store.staging import Staging
+from dfpipe.records import Device, Settings
+
+
+@dataclass(frozen=True)
+class JobContext:
+    root: Path  # of the data set
+    stage: Staging
+    settings: Settings
+    device: Device
+    face_model: Path | None
+    version: str = field(default_factory=lambda: metadata.version("dfpipe"))
+
+
+@dataclass(frozen=True)
+class JobResult:
+    row: IndexRow
+    num_frames: int  # decoded for it; none where its clips were in the store already

@@ -1,0 +1,57 @@
+"""One transform for all the frames of a clip, so that the crop adds no motion of its own."""
+
+import cv2
+import numpy as np
+
+from dfpipe.pipeline.video.frame import Frame, Warp
+from dfpipe.records import CROP_SIZE, Crop
+
+# FTCN's and PwTF's eyes, nose and mouth corners, as x and y in the crop.
+TEMPLATE = np.array(
+    [[75.1012, 75.0568], [147.9216, 73.7958], [111.6273, 119.8755], [79.3594, 152.8637], [146.3935, 151.7016]]
+)
+_BOX_MARGIN = 1.1  # faces are seen on only some frames, and may stray between them
+# Another face, or a jump cut, changes the crop by this many levels, and this many times as much as the
+# frames around do. A forgery that flickers changes it and changes it back, and so is kept.
+JUMP_LEVELS = 8
+JUMP_RATIO = 3
+_JUMP_REACH = 4
+
+
+def clip_transform(faces: np.ndarray, crop: Crop) -> np.ndarray:
+    """2 x 3, from frame to crop, for a face given in each frame of the clip."""
+    if crop == "box":
+        low, high = faces[:, :2].min(axis=0), faces[:, 2:4].max(axis=0)
+        side = _BOX_MARGIN * (high - low).max()
+        return CROP_SIZE / side * np.column_stack([np.eye(2), (side - low - high) / 2])
+    # Least squares from the template to the landmarks, then inverted: the other way is 1.8 % smaller.
+    # With points as complex numbers, a similarity is a product and a sum.
+    template, landmarks = TEMPLATE @ [1, 1j], faces[:, 4:].mean(axis=0).reshape(5, 2) @ [1, 1j]
+    centred = template - template.mean()
+    turn = np.vdot(centred, centred) / np.vdot(centred, landmarks)
+    shift = template.mean() - turn * landmarks.mean()
+    return np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag]])
+
+
+def cut_crops(frames: list[Frame], transform: np.ndarray) -> np.ndarray:
+    crops = np.empty((len(frames), CROP_SIZE, CROP_SIZE, 3), np.uint8)
+    sample = Warp(frames[0], transform, (CROP_SIZE, CROP_SIZE))
+    for frame, crop in zip(frames, crops, strict=True):
+        sample(frame, crop)
+    return crops
+
+
+def measure_motion(crops: np.ndarray) -> np.ndarray:
+    """The mean change in gray level from each crop to the next, at a quarter of their size."""
+    small = cv2.resize(crops.reshape(-1, CROP_SIZE, 3), None, fx=0.25, fy=0.25)
+    gray = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY).reshape(len(crops), -1)
+    return cv2.absdiff(gray[1:], gray[:-1]).mean(axis=1)
+
+
+def find_jump(motion: np.ndarray) -> int | None:
+    """The first crop that does not continue the one before."""
+    for step in np.flatnonzero(motion > JUMP_LEVELS).tolist():
+        around = [*motion[max(step - _JUMP_REACH, 0) : step], *motion[step + 1 : step + 1 + _JUMP_REACH]]
+        if motion[step] > JUMP_RATIO * max(around):
+            return step + 1
+    return None

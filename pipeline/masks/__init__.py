@@ -1,0 +1,1 @@
+"""Where a fake differs from its original, which LTTD trains with."""

@@ -1,0 +1,1 @@
+"""The pixel-wise temporal spectrum, on a CPU or a GPU."""
