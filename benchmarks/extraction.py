@@ -165,7 +165,7 @@ def main(videos, repeats, recipe, faces, workers):
                 ours = min(ours, seconds)
                 size = sum(file.stat().st_size for file in Path(store).rglob("c.*"))
                 stored = stored_videos.StoredVideo(
-                    Path(store), stored_videos.folder_name(row.sha256[:32], 0), video.name
+                    Path(store), stored_videos.folder_name(row.pixel_key(None), 0), video.name
                 )
                 clips = stored.clips(row.num_clips) if row.num_clips else []
         line = (

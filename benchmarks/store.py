@@ -25,7 +25,7 @@ from dfpipe.pipeline.store import index, listings, root
 from dfpipe.pipeline.store import videos as stored_videos
 from dfpipe.pipeline.store.arrays import FRAMES, SPECTRUM
 from dfpipe.pipeline.store.staging import open_staging
-from dfpipe.records import Settings
+from dfpipe.records import Outcome, Settings
 
 BIN = Path(sys.executable).parent
 
@@ -49,7 +49,9 @@ def fill_store(folder, count, *, like):
                 parent.mkdir(parents=True, exist_ok=True)
             file.touch()
             link.symlink_to(like)
-            rows["many", path, ""] = index.IndexRow(0, 1, 0, "ok", "", 0, file.stat().st_mtime_ns, sha256)
+            rows["many", path, ""] = index.row_of(
+                Outcome("ok", None, 1), (0, file.stat().st_mtime_ns), sha256
+            )
         (folder / "many.csv").write_text("\n".join(lines))
         listings.write(stage, list_dataset(folder / "many.csv"))
         index.append(stage, rows)

@@ -41,14 +41,11 @@ def extract_video(work: JobContext, job: Job) -> Iterator[JobResult]:
                 raise TransientError("the file changed while it was read")
             return stream.outcome
 
-        outcome = stored_videos.write(work.stage, key, stream, finish)
+        outcome = stored_videos.write(work.stage, key, stream.items(), finish)
         num_frames = outcome.num_frames
     for shorter in stored_videos.versions(work.stage.store, key)[1:]:
         work.stage.remove(shorter)
-    row = index.IndexRow(
-        0, outcome.num_clips, outcome.max_clips, outcome.status, outcome.reason or "", *stamp, sha256
-    )
-    yield JobResult(row, num_frames)
+    yield JobResult(index.row_of(outcome, stamp, sha256), num_frames)
 
 
 def _stored_outcome(work: JobContext, key: str, *, distrust: bool) -> Outcome | None:

@@ -72,7 +72,7 @@ def missing_jobs(
         row = rows.get((listing.name, entry.path, perturbation or ""))
         if stamp == GONE and row and row.sha256:
             continue
-        stored = extents.get(stored_videos.pixel_key(row.sha256, perturbation), []) if row else []
+        stored = extents.get(row.pixel_key(perturbation), []) if row else []
         enough = (
             row is not None
             and row.size == size

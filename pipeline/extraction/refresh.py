@@ -24,7 +24,7 @@ from dfpipe.pipeline.catalogue.manifest import (
 )
 from dfpipe.pipeline.extraction.plan import GONE, file_stamp
 from dfpipe.pipeline.store import index, listings
-from dfpipe.pipeline.store.staging import open_staging
+from dfpipe.pipeline.store.root import open_for_writing
 from dfpipe.records import Entry, Listing
 from dfpipe.terminal import abbreviate, say
 
@@ -113,7 +113,7 @@ class Catalogue:
             return
         if stored and (changes := _changes(stored, listing)):
             say(f"{listing.name} has changed since it was extracted, and the store follows it: {changes}.")
-        with open_staging(self.store) as stage:
+        with open_for_writing(self.store) as stage:
             listings.write(stage, listing)
         self.stored[listing.name] = listing
 
@@ -132,7 +132,7 @@ class Catalogue:
             else:
                 changed.append(key)
         if touched:  # only to save hashing them again, so a read-only store does without
-            with suppress(WriteError), open_staging(self.store) as stage:
+            with suppress(WriteError), open_for_writing(self.store) as stage:
                 index.append(stage, touched)
             self.rows |= touched
         return changed

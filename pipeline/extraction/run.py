@@ -20,7 +20,7 @@ from dfpipe.pipeline.spectrum.device import count_gpus
 from dfpipe.pipeline.store import index, root
 from dfpipe.pipeline.store import videos as stored_videos
 from dfpipe.pipeline.store.reader import open_store
-from dfpipe.pipeline.store.staging import Staging, open_staging
+from dfpipe.pipeline.store.staging import Staging
 from dfpipe.pipeline.store.verify import restore_from_spares
 from dfpipe.pipeline.video.perturbations import parse_perturbations
 from dfpipe.records import Device, Entry, Listing, Settings, Video
@@ -69,7 +69,7 @@ def extract(options: ExtractOptions) -> Extraction:
 
     masked = set() if masks else already_masked(store, catalogue.rows, listing.name, entries)
 
-    with open_staging(store) as stage:
+    with root.open_for_writing(store) as stage:
         if root.is_vacant(store):
             root.create(stage, settings)
         catalogue.save(listing)
@@ -84,7 +84,7 @@ def extract(options: ExtractOptions) -> Extraction:
         return replace(result, videos=videos)
 
     masked_videos = [video for video in videos if masks or video.path in masked]
-    with open_staging(store) as stage:
+    with root.open_for_writing(store) as stage:
         second = MaskPlan(stage, listing, rows, masked_videos)
         second.record(
             _execute(JobContext(listing.root, stage, settings, "cpu", None), JOB, second.jobs, options)
@@ -123,7 +123,7 @@ def bring_up_to_date(
     jobs = [replace(job, is_changed=True) for job in jobs]
     face_model = find_model() if settings.faces == "insightface" else None
     plan.estimate(store, listing.root, jobs).require_room(store)
-    with open_staging(store) as stage:
+    with root.open_for_writing(store) as stage:
         work = JobContext(listing.root, stage, settings, device, face_model)
         catalogue.rows = _extract_videos(work, listing.name, jobs, ExtractOptions(listing.source))
 
@@ -218,14 +218,9 @@ def _remove_outdated(
         rows = index.compact(stage)
     former = [(job.path, job.perturbation, job.previous) for job in jobs]
     former += [(path, perturbation, row) for (_, path, perturbation), row in stale.items()]
-    in_use = {stored_videos.pixel_key(row.sha256, perturbation) for (_, _, perturbation), row in rows.items()}
+    in_use = {row.pixel_key(perturbation) for (_, _, perturbation), row in rows.items()}
     for path, perturbation, row in former:
-        if (
-            row
-            and row.sha256
-            and fresh[path]
-            and (key := stored_videos.pixel_key(row.sha256, perturbation)) not in in_use
-        ):
+        if row and row.sha256 and fresh[path] and (key := row.pixel_key(perturbation)) not in in_use:
             for folder in stored_videos.versions(stage.store, key):
                 stage.remove(folder)
     return rows

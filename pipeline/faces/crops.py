@@ -1,14 +1,18 @@
-"""One transform for all the frames of a clip, so that the crop adds no motion of its own."""
+"""Cuts out faces. A clip has one transform for all its frames, so that the crop adds no motion of its own."""
 
 import cv2
 import numpy as np
 
 from dfpipe.pipeline.video.frame import Frame, Warp
-from dfpipe.records import CROP_SIZE, Crop
+from dfpipe.records import CROP_SIZE, STILL_SIZE, Crop
 
 # FTCN's and PwTF's eyes, nose and mouth corners, as x and y in the crop.
 TEMPLATE = np.array(
     [[75.1012, 75.0568], [147.9216, 73.7958], [111.6273, 119.8755], [79.3594, 152.8637], [146.3935, 151.7016]]
+)
+# The same points in a still, where GenD and DeepfakeBench have them.
+STILL_TEMPLATE = STILL_SIZE * np.array(
+    [[0.376923, 0.469231], [0.623077, 0.469231], [0.5, 0.607692], [0.4, 0.746154], [0.6, 0.746154]]
 )
 _BOX_MARGIN = 1.1  # faces are seen on only some frames, and may stray between them
 # Another face, or a jump cut, changes the crop by this many levels, and this many times as much as the
@@ -25,12 +29,30 @@ def clip_transform(faces: np.ndarray, crop: Crop) -> np.ndarray:
         side = _BOX_MARGIN * (high - low).max()
         return CROP_SIZE / side * np.column_stack([np.eye(2), (side - low - high) / 2])
     # Least squares from the template to the landmarks, then inverted: the other way is 1.8 % smaller.
-    # With points as complex numbers, a similarity is a product and a sum.
-    template, landmarks = TEMPLATE @ [1, 1j], faces[:, 4:].mean(axis=0).reshape(5, 2) @ [1, 1j]
-    centred = template - template.mean()
-    turn = np.vdot(centred, centred) / np.vdot(centred, landmarks)
-    shift = template.mean() - turn * landmarks.mean()
+    return cv2.invertAffineTransform(_similarity(TEMPLATE, faces[:, 4:].mean(axis=0)))
+
+
+def still_transform(face: np.ndarray) -> np.ndarray:
+    """2 x 3, from frame to still."""
+    return _similarity(face[4:], STILL_TEMPLATE)
+
+
+def _similarity(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The least-squares fit of five points to five. With complex numbers, it is a product and a sum."""
+    before, after = (points.reshape(5, 2) @ [1, 1j] for points in (source, target))
+    centred = before - before.mean()
+    turn = np.vdot(centred, after) / np.vdot(centred, centred)
+    shift = after.mean() - turn * before.mean()
     return np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag]])
+
+
+def cut_still(frame: Frame, transform: np.ndarray) -> np.ndarray:
+    """A large face is warped at its own scale and then shrunk, since one bilinear warp would alias."""
+    side = max(round(STILL_SIZE / np.hypot(*transform[0, :2])), STILL_SIZE)
+    zoom = side / STILL_SIZE
+    enlarged = zoom * transform + [0, 0, (zoom - 1) / 2]  # resizing keeps the edges, not the pixels' centres
+    image = Warp(frame, enlarged, (side, side))(frame)
+    return cv2.resize(image, (STILL_SIZE, STILL_SIZE), interpolation=cv2.INTER_AREA)
 
 
 def cut_crops(frames: list[Frame], transform: np.ndarray) -> np.ndarray:

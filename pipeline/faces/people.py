@@ -1,77 +1,180 @@
-"""The face that a video's label is about: not a poster's, nor a passer-by's, and the same across cuts."""
+"""Joins a video's tracks into people, and says which faces, clips and stills count.
+
+Training, validation, reports and scans all go by this. A clip or a still counts where its person has no
+`reason` and it `is_fit`.
+"""
 
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from statistics import median
+from typing import TypeVar
 
-import cv2
 import numpy as np
 
-from dfpipe.records import Clip
+from dfpipe.pipeline.faces.looks import SAME_LOOK, is_flat, look_of
+from dfpipe.records import CLIP_FRAMES, Clip, Person, Still
 
-# A picture on a wall changes by fewer gray levels a frame than this, unless the camera moves.
-STILL_MOTION = 0.1
-# Then it changes only as a flat thing does. What an affine warp leaves unexplained was under 0.06 for
-# shaken, noisy stills of the samples' faces, and over 0.085 for those faces in their videos.
-FLAT_CHANGE = 0.075
-# Mean crops correlated above this for four in five pairs from one video, and one in thirty from two.
-SAME_LOOK = 0.75
+Item = TypeVar("Item", Clip, Still)
+Span = tuple[float, float]
 
+MIN_FACE_WIDTH = 32  # pixels: below it a crop is enlarged over fivefold, and holds no single pixels' flicker
+# A frame whose crop differs from the last by fewer gray levels than this nearly repeats it.
+# Raising it calls more videos still pictures, first those that are calm and heavily compressed.
+REPEAT_LEVELS = 0.1
+# Repeats that never last longer than this are those of a slow source in a fast recording.
+SLOWEST_PERIOD_SECONDS = 0.26
+STILL_PICTURE = "a still picture: over half the frames nearly repeat"
+TOO_SMALL = f"too small a face: under {MIN_FACE_WIDTH} pixels wide"
 
-def is_still(clips: list[Clip]) -> bool:
-    return all(median(clip.motion) < STILL_MOTION for clip in clips)
-
-
-def main_face(clips: list[Clip]) -> set[int]:
-    """Its tracks. Of the liveliest faces it has the most width times time in view."""
-    tracks: dict[int, list[Clip]] = defaultdict(list)
-    for clip in clips:
-        tracks[clip.track].append(clip)
-    if len(tracks) < 2:
-        return set(tracks)
-    described = {number: _describe(own) for number, own in tracks.items()}
-    liveliest = max(life for life, _ in described.values())
-    numbers = [number for number, (life, _) in described.items() if life == liveliest]
-    numbers.sort(key=lambda number: -sum(clip.face_width for clip in tracks[number]))
-    looks = np.array([described[number][1] for number in numbers])
-
-    def person(anchor: int) -> list[int]:
-        """The tracks that look like one, and are never in view together."""
-        likeness, chosen = looks @ looks[anchor], [numbers[anchor]]
-        for other in (numbers[row] for row in np.argsort(-likeness) if likeness[row] > SAME_LOOK):
-            if not any(_overlap(tracks[other], tracks[number]) for number in chosen):
-                chosen.append(other)
-        return chosen
-
-    people = map(person, range(min(len(numbers), 20)))
-    return set(max(people, key=lambda own: sum(clip.face_width for n in own for clip in tracks[n])))
+_MAX_LOOKS = 8  # of one track
+_INSTANT_SECONDS = 0.002  # shorter than any frame, and longer than the rounding of times
+_SPAN_GAP_SECONDS = 0.7  # a shorter absence is not worth telling, and stills lie about this far apart
 
 
-def _describe(clips: list[Clip]) -> tuple[int, np.ndarray]:
-    """Life (0 still, 1 flat but moving, 2 alive), and its look as a unit vector."""
-    clip = max(clips, key=lambda clip: median(clip.motion))
-    crops = [cv2.resize(crop, (56, 56), interpolation=cv2.INTER_AREA) for crop in clip.frames[::4]]
-    look = cv2.resize(np.mean(crops, axis=0), (12, 12), interpolation=cv2.INTER_AREA).ravel()
-    look -= look.mean()
-    life = 0 if is_still([clip]) else 1 + (_unexplained_change(crops) > FLAT_CHANGE)
-    return life, look / max(float(np.linalg.norm(look)), 1e-9)
+def is_fit(item: Clip | Still) -> bool:
+    """Whether a clip or a still is large enough to judge, and the clip no still picture."""
+    is_frozen = isinstance(item, Clip) and _frozen_frames(item) > CLIP_FRAMES / 2
+    return item.face_width >= MIN_FACE_WIDTH and not is_frozen
 
 
-def _unexplained_change(crops: list[np.ndarray]) -> float:
-    first, *later = (
-        cv2.GaussianBlur(cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY).astype(np.float32), (0, 0), 1)
-        for crop in crops
-    )
-    inner, warp = first[10:46, 10:46], np.array([[1, 0, 10], [0, 1, 10]], np.float32)
-    stop = cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 30, 1e-5
-    changes = []
-    for crop in later:
-        try:
-            correlation, _ = cv2.findTransformECC(inner, crop, warp, cv2.MOTION_AFFINE, stop, None, 1)  # type: ignore[call-overload]
-        except cv2.error:  # no warp fits
-            return 1
-        changes.append(np.sqrt(max(1 - correlation**2, 0)))
-    return float(np.mean(changes))
+def is_still(clips: Iterable[Clip]) -> bool:
+    """Whether all of those clips show still pictures."""
+    return all(_frozen_frames(clip) > CLIP_FRAMES / 2 for clip in clips)
 
 
-def _overlap(first: list[Clip], second: list[Clip]) -> bool:
-    return first[0].start_seconds < second[-1].end_seconds and second[0].start_seconds < first[-1].end_seconds
+def _frozen_frames(clip: Clip) -> int:
+    """The frames that nearly repeat the one before, unless new ones keep coming at a slower rate."""
+    changes = np.flatnonzero(np.array(clip.motion) >= REPEAT_LEVELS)
+    longest = np.diff([-1, *changes, len(clip.motion)]).max()
+    is_slow = longest * (clip.end_seconds - clip.start_seconds) / CLIP_FRAMES <= SLOWEST_PERIOD_SECONDS
+    return 0 if is_slow and len(changes) > 1 else len(clip.motion) - len(changes)
+
+
+def of_main_person(items: Iterable[Item], people: Sequence[Person]) -> list[Item]:
+    """Those that count, of the person whom a video's label is about: not a poster, nor a passer-by."""
+    tracks = people[0].tracks if people and not people[0].reason else ()
+    return [item for item in items if item.track in tracks and is_fit(item)]
+
+
+def find_people(items: Sequence[Clip | Still]) -> list[Person]:
+    """The people in stored clips and stills. Pixels are read only where there are tracks to compare."""
+    finder = PeopleFinder(compare=len({item.track for item in items}) > 1)
+    for item in sorted(items, key=lambda item: isinstance(item, Clip)):
+        finder.add(item)
+    return finder.people()
+
+
+@dataclass
+class _Track:
+    """The little that is kept of a track."""
+
+    spans: list[Span] = field(default_factory=list)
+    looks: list[np.ndarray] = field(default_factory=list)
+    num_clips: int = 0
+    num_stills: int = 0
+    widths: float = 0  # summed over its clips and stills
+    widest: float = 0
+    frozen_frames: int = 0
+    has_fit_clip: bool = False
+    is_alive: bool = False  # it changes as no flat picture can
+    liveliest: float = 0  # the most motion in a clip that was tried for that
+
+    @property
+    def is_picture(self) -> bool:
+        return self.frozen_frames > self.num_clips * CLIP_FRAMES / 2
+
+    @property
+    def presence(self) -> float:
+        """Its width times its time in view."""
+        width = self.widths / (self.num_clips + self.num_stills)
+        return width * sum(end - start for start, end in self.spans)
+
+
+class PeopleFinder:
+    """Takes a video's clips and stills as they come, and keeps none of them."""
+
+    def __init__(self, *, compare: bool = True) -> None:
+        self._compare = compare
+        self._tracks: dict[int, _Track] = defaultdict(_Track)
+
+    def see(self, number: int, start_seconds: float, end_seconds: float) -> None:
+        """Notes that a track is in view, also where that gives no clip."""
+        track = self._tracks[number]
+        track.spans = _merge([*track.spans, (start_seconds, end_seconds)])
+
+    def add(self, item: Clip | Still) -> None:
+        track = self._tracks[item.track]
+        track.widths += item.face_width
+        track.widest = max(track.widest, item.face_width)
+        if isinstance(item, Still):
+            self.see(item.track, item.seconds, round(item.seconds + _INSTANT_SECONDS, 4))
+            track.num_stills += 1
+        else:
+            self.see(item.track, item.start_seconds, item.end_seconds)
+            track.num_clips += 1
+            track.frozen_frames += _frozen_frames(item)
+            track.has_fit_clip |= is_fit(item)
+            if self._compare and not track.is_alive and (motion := median(item.motion)) >= track.liveliest:
+                track.is_alive, track.liveliest = is_fit(item) and not is_flat(item), 1.1 * motion + 0.01
+        if self._compare and (isinstance(item, Still) or not track.num_stills):
+            track.looks = [*track.looks[: _MAX_LOOKS - 1], look_of(item)]
+
+    def people(self) -> list[Person]:
+        """The main person is the first. Those who count come before the others, and the living before the
+        flat.
+        """
+        tracks = {number: it for number, it in self._tracks.items() if it.num_clips or it.num_stills}
+
+        def rank(numbers: list[int]) -> tuple[bool, bool, bool, float]:
+            own = [tracks[number] for number in numbers]
+            has_clip, is_alive = any(it.has_fit_clip for it in own), any(it.is_alive for it in own)
+            return not _reason(own), has_clip, is_alive, sum(it.presence for it in own)
+
+        people = []
+        for place, numbers in enumerate(sorted(_join(tracks), key=rank, reverse=True)):
+            own = [tracks[number] for number in numbers]
+            spans = _merge([span for track in own for span in track.spans])
+            people.append(Person(place, tuple(sorted(numbers)), spans, _reason(own)))
+        return people
+
+
+def _join(tracks: dict[int, _Track]) -> list[list[int]]:
+    """Each track goes to the person whom it looks most like, unless they are ever in view together."""
+    groups: list[list[int]] = []
+    for number in sorted(tracks, key=lambda number: -tracks[number].presence):
+        track = tracks[number]
+        likeness = [
+            (np.vstack([tracks[it].looks for it in own]) @ np.transpose(track.looks)).max() for own in groups
+        ]
+        alike = (groups[row] for row in np.argsort(likeness)[::-1] if likeness[row] > SAME_LOOK)
+        free = (own for own in alike if not any(_differ(track, tracks[other]) for other in own))
+        if group := next(free, None):
+            group.append(number)
+        else:
+            groups.append([number])
+    return groups
+
+
+def _differ(first: _Track, second: _Track) -> bool:
+    """Whether they cannot be one person, however alike. A portrait of someone is not that person."""
+    if first.num_clips and second.num_clips and first.is_picture != second.is_picture:
+        return True
+    shared = (min(a[1], b[1]) - max(a[0], b[0]) for a in first.spans for b in second.spans)
+    return any(seconds > _INSTANT_SECONDS / 2 for seconds in shared)
+
+
+def _reason(tracks: list[_Track]) -> str | None:
+    if max(track.widest for track in tracks) < MIN_FACE_WIDTH:
+        return TOO_SMALL
+    return STILL_PICTURE if any(track.is_picture for track in tracks) else None
+
+
+def _merge(spans: list[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start - merged[-1][1] < _SPAN_GAP_SECONDS:
+            merged[-1] = merged[-1][0], max(merged[-1][1], end)
+        else:
+            merged.append((start, end))
+    return merged

@@ -1,6 +1,7 @@
 """Follows the faces of one shot with SORT (Bewley et al., 2016), running the detector as seldom as it can."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from filterpy.kalman import KalmanFilter
@@ -13,6 +14,7 @@ from dfpipe.pipeline.video.frame import Frame
 from dfpipe.pipeline.workers import heartbeat
 from dfpipe.records import CLIP_FRAMES
 
+STILL_STRIDE = CLIP_FRAMES // 2
 MAX_STRIDE = 8  # frames between two looks at a face that moves slowly
 MIN_STRIDE = 2
 # A face that is back within this many frames of a miss never left. SORT's own limit of 1 would ruin clips.
@@ -28,6 +30,19 @@ _BACK_STRIDE = 4
 _EMPTY_ZOOM = 1.6  # with no face to crop, there is time for a closer search
 
 
+@dataclass
+class Stretch:
+    """Consecutive frames in which a track's face was followed: a clip's worth, or fewer before a break."""
+
+    track: "Track"
+    start: int
+    end: int  # its last frame
+    detections: dict[int, np.ndarray]  # by frame; the nearest ones outside it too
+
+    def faces(self) -> np.ndarray:
+        return _interpolate(self.detections, np.arange(self.start, self.end + 1))
+
+
 class Track:
     def __init__(self, number: int, index: int, face: np.ndarray) -> None:
         self.number = number
@@ -36,6 +51,7 @@ class Track:
         self.last_seen = index
         self.missed_since: int | None = None
         self.covered = False  # by another face, since it was last seen
+        self.remainders: list[Stretch] = []  # what breaks have left of its clips, until that is taken
         self._crowded = False
         self.due = index + MIN_STRIDE  # its speed is not known yet
         # The state is centre x and y, area, aspect, and the velocities of the first three.
@@ -60,7 +76,7 @@ class Track:
     def box(self, index: int) -> np.ndarray:
         """Where it was in that frame, or is expected."""
         if index <= self.last_seen:
-            return self.faces(np.array([index]))[0, :4]
+            return _interpolate(self.detections, np.array([index]))[0, :4]
         # The filter lags behind a face that turns back, but is not misled by one that is half hidden.
         x, y, area, aspect = (self._filter.x[:4] if self._crowded else _measure(self.face)).tolist()
         across, down, growth = ((index - self.last_seen) * self._filter.x[4:]).tolist()
@@ -79,11 +95,12 @@ class Track:
         step = _STEP_WIDTHS * (face[2] - face[0]) * (index - self.last_seen) / max(moved, 1e-3)
         stride = MIN_STRIDE if crowded else int(min(max(step, MIN_STRIDE), MAX_STRIDE))
         if not self.is_unbroken(index):
+            self.break_off()
             self.detections, self.start = {}, index
         self.detections[index], self._crowded = face, crowded
         self.last_seen, self.missed_since, self.covered = index, None, False
-        # Looks fall evenly up to the clip's last frame, where the face must be seen.
-        self.due = index + 1 + (self.end - index - 1) % CLIP_FRAMES % stride
+        # Looks fall evenly up to the clip's middle and last frames, where its stills are made.
+        self.due = index + 1 + (self.end - index - 1) % STILL_STRIDE % stride
 
     def retrace(self, index: int) -> bool:
         """Asks for a look halfway back, where the face cannot have strayed as far. False if none is left."""
@@ -106,17 +123,24 @@ class Track:
     def is_forgotten(self, index: int) -> bool:
         return index - self.last_seen > (_CROWDED_MEMORY_FRAMES if self._crowded else _MEMORY_FRAMES)
 
-    def faces(self, indices: np.ndarray) -> np.ndarray:
-        """Its face in each of those frames, interpolated between detections."""
-        seen = sorted(self.detections)
-        columns = np.array([self.detections[index] for index in seen]).T
-        return np.column_stack([np.interp(indices, seen, column) for column in columns])
+    def break_off(self) -> None:
+        """Gives up the clip that it had begun."""
+        if self.start <= self.last_seen:
+            self.remainders.append(Stretch(self, self.start, self.last_seen, self.detections))
+        self.start, self.covered = max(self.start, self.last_seen + 1), True
 
     def begin_clip(self, start: int) -> None:
         keep_from = max((index for index in self.detections if index <= start), default=start)
         self.detections = {index: face for index, face in self.detections.items() if index >= keep_from}
         self.start = start
         self.due = min(self.due, max(self.end, self.last_seen + 1))
+
+
+def _interpolate(detections: dict[int, np.ndarray], indices: np.ndarray) -> np.ndarray:
+    """The face in each of those frames."""
+    seen = sorted(detections)
+    columns = np.array([detections[index] for index in seen]).T
+    return np.column_stack([np.interp(indices, seen, column) for column in columns])
 
 
 def _measure(face: np.ndarray) -> np.ndarray:
@@ -129,13 +153,15 @@ class Tracker:
     def __init__(self, detector: FaceDetector, numbers: Iterator[int]) -> None:
         self._detector, self._numbers = detector, numbers
         self._next_search = 0
+        self._has_searched = False
+        self._forgotten: list[Track] = []
         self.frames: dict[int, Frame] = {}
         self.tracks: list[Track] = []
 
     def advance(self, frame: Frame) -> None:
         index = frame.index
         self.frames[index] = frame
-        oldest = min([index - CLIP_FRAMES + 1, *(t.start for t in self.tracks if t.is_unbroken(index))])
+        oldest = self._oldest_needed(index)
         while (first := next(iter(self.frames))) < oldest:
             del self.frames[first]
         while (due := min((track.due for track in self.tracks), default=index + 1)) <= index:
@@ -148,6 +174,34 @@ class Tracker:
             self._search(frame)
         elif any(track.missed_since == index - BRIDGE_FRAMES for track in self.tracks):
             self._adopt(frame, search(self._detector, frame))  # the last chance to save its clip
+        oldest = self._oldest_needed(index + 1)
+        for track in self.tracks:
+            if track.start < oldest:  # its frames are about to go
+                track.break_off()
+
+    def finish(self) -> None:
+        """Ends the shot. One too short to have been searched, such as a picture, is searched now."""
+        if not self._has_searched:
+            self._search(self.frames[max(self.frames)])
+        self._forget(self.tracks)
+
+    def stretches(self) -> Iterator[Stretch]:
+        """Those that have ended. Take them after each frame, and begin the next clip of each whole one."""
+        forgotten, self._forgotten = self._forgotten, []
+        for track in (*forgotten, *self.tracks):
+            while track.remainders:
+                yield track.remainders.pop(0)
+            while track.last_seen >= track.end:
+                yield Stretch(track, track.start, track.end, track.detections)
+
+    def _oldest_needed(self, index: int) -> int:
+        return min([index - CLIP_FRAMES + 1, *(t.start for t in self.tracks if t.is_unbroken(index))])
+
+    def _forget(self, tracks: list[Track]) -> None:
+        for track in tracks:
+            track.break_off()
+        self._forgotten += tracks
+        self.tracks = [track for track in self.tracks if track not in tracks]
 
     def _follow(self, frame: Frame) -> None:
         heartbeat()
@@ -171,9 +225,10 @@ class Tracker:
                 track.see(index, faces[matches[row]], crowded=neighbours.sum() > 1)
             else:
                 track.miss(index, covered=bool((overlap[row, list(matches.values())] > MIN_OVERLAP).any()))
-        self.tracks = [track for track in self.tracks if not track.is_forgotten(index)]
+        self._forget([track for track in self.tracks if track.is_forgotten(index)])
 
     def _search(self, frame: Frame) -> None:
+        self._has_searched = True
         self._adopt(frame, search(self._detector, frame))
         if not self._visible():
             self._adopt(frame, search(self._detector, frame, zoom=_EMPTY_ZOOM))

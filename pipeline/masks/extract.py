@@ -15,6 +15,7 @@ from dfpipe.pipeline.store import documents, index
 from dfpipe.pipeline.store import videos as stored_videos
 from dfpipe.pipeline.store.arrays import MASK, ArrayWriter
 from dfpipe.pipeline.store.staging import Staging
+from dfpipe.pipeline.video.perturbations import is_reencoded
 from dfpipe.records import Entry, Listing, Video
 from dfpipe.terminal import progress
 
@@ -67,12 +68,8 @@ def add_masks(work: JobContext, job: MaskJob) -> Iterator[list[str | None]]:
 
 def _write(draft: Path, masks: list[np.ndarray | str], attributes: dict[str, Any]) -> None:
     """A clip with no mask is NaN. With none at all the array is empty, and only saves trying again."""
-    if all(attributes["gaps"]):
-        (draft / MASK.name).mkdir()
-        (draft / MASK.name / documents.NAME).write_bytes(documents.seal(attributes, MASK.metadata(0)))
-        return
     writer = ArrayWriter(MASK, draft)
-    for mask in masks:
+    for mask in [] if all(attributes["gaps"]) else masks:
         writer.append(np.full(MASK.shape, np.nan, MASK.dtype) if isinstance(mask, str) else mask)
     writer.close(**attributes)
 
@@ -93,7 +90,7 @@ def already_masked(
     """The paths of the fakes that have been given masks, which every later `extract` keeps up to date."""
     fakes = {entry.path for entry in entries if entry.label == "fake"}
     folders = (
-        (path, stored_videos.folder_name(stored_videos.pixel_key(row.sha256, perturbation), row.max_clips))
+        (path, stored_videos.folder_name(row.pixel_key(perturbation), row.max_clips))
         for (dataset, path, perturbation), row in rows.items()
         if dataset == name and path in fakes
     )
@@ -113,8 +110,13 @@ class MaskPlan:
     ) -> None:
         self._stage, self._listing, self._rows = stage, listing, rows
         self._copies: dict[str, list[Video]] = defaultdict(list)  # one folder holds all copies of a file
-        for video in videos:
-            if video.label == "fake" and video.num_clips and video.folder:
+        for video in videos:  # a re-encoded frame has another size than its original's, and gets no mask
+            if (
+                video.label == "fake"
+                and video.num_clips
+                and video.folder
+                and not is_reencoded(video.perturbation)
+            ):
                 self._copies[video.folder].append(video)
         self._gaps: dict[str, Sequence[str | None]] = {}  # why each clip has no mask; None where it has one
         self.jobs = [job for folder in self._copies if (job := self._plan(folder))]

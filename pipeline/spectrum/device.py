@@ -5,7 +5,6 @@ import getpass
 import tempfile
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from dfpipe.errors import DfpipeError
 from dfpipe.pipeline.spectrum.cpu import spectrum
-from dfpipe.records import Clip, Device, Residual
+from dfpipe.records import Clip, Device, Residual, Still
 
 # Each process on a GPU holds a CUDA context and a batch. Further workers use the CPU kernel.
 WORKERS_PER_GPU = 4
@@ -21,14 +20,27 @@ BATCH_CLIPS = 4
 _held_slots: list[BaseFileLock] = []
 
 
-def with_spectra(clips: Iterable[Clip], residual: Residual, device: Device) -> Iterator[Clip]:
-    gpu, clips = claim_gpu_slot(device), iter(clips)
-    while batch := list(islice(clips, BATCH_CLIPS if gpu else 1)):
-        spectra = _on_gpu([clip.frames for clip in batch], residual, gpu) if gpu else None
-        for place, clip in enumerate(batch):
+def with_spectra(items: Iterable[Clip | Still], residual: Residual, device: Device) -> Iterator[Clip | Still]:
+    """The items in their order, with a spectrum added to each clip."""
+    gpu = claim_gpu_slot(device)
+    for batch in _batches(items, BATCH_CLIPS if gpu else 1):
+        clips = [item for item in batch if isinstance(item, Clip)]
+        spectra = _on_gpu([clip.frames for clip in clips], residual, gpu) if gpu and clips else None
+        for place, clip in enumerate(clips):
             values = spectrum(clip.frames, residual=residual) if spectra is None else spectra[place]
             clip.arrays = {**clip.arrays, "spectrum": values}
-            yield clip
+        yield from batch
+
+
+def _batches(items: Iterable[Clip | Still], num_clips: int) -> Iterator[list[Clip | Still]]:
+    """Stills wait only behind a clip, and never many of them."""
+    batch: list[Clip | Still] = []
+    for item in items:
+        batch.append(item)
+        if sum(isinstance(it, Clip) for it in batch) in (0, num_clips) or len(batch) > 8 * num_clips:
+            yield batch
+            batch = []
+    yield batch
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Sharded Zarr v3 arrays with one clip a chunk, written as a stream and never read as zeros.
+"""Sharded Zarr v3 arrays with one clip or still a chunk, written as a stream and never read as zeros.
 
 The `zarr` package reads them all, and a test holds it to that. It is not used here, because it returns
 zeros for a missing chunk, needs a whole shard in memory, and runs these filters many times more slowly.
@@ -16,11 +16,10 @@ from pyzstd import CParameter, Strategy, compress
 
 from dfpipe.errors import DamagedStoreError
 from dfpipe.pipeline.store import documents
-from dfpipe.records import CLIP_FRAMES, CROP_SIZE, SPECTRUM_BINS
+from dfpipe.records import CLIP_FRAMES, CROP_SIZE, SPECTRUM_BINS, STILL_SIZE
 
 SHARD_CLIPS = 8
 _ABSENT = 2**64 - 1
-_INDEX_BYTES = SHARD_CLIPS * 16 + 4
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _CRC = {"name": "crc32c"}
 # Differences between pixels hold few repeats, so nearly all the gain is entropy coding. This hardly searches,
@@ -38,19 +37,21 @@ _ZSTD = {
 
 @dataclass(frozen=True)
 class ClipArray:
-    """One kind of array. Its first dimension, `clip`, is left out of `dimensions`."""
+    """One kind of array. Its first dimension, that of its `item`, is left out of `dimensions`."""
 
     name: str
     dtype: str
     dimensions: dict[str, int]
     differenced: tuple[int, ...] = ()  # the axes along which each value is stored less its neighbour
+    item: str = "clip"
+    shard_items: int = SHARD_CLIPS
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.dimensions.values())
 
     def shard(self, folder: Path, clip: int) -> Path:
-        return folder / self.name / f"c.{clip // SHARD_CLIPS}{'.0' * len(self.dimensions)}"
+        return folder / self.name / f"c.{clip // self.shard_items}{'.0' * len(self.dimensions)}"
 
     def read(self, folder: Path, clip: int) -> np.ndarray:
         values = np.empty(self.shape, self.dtype)
@@ -61,14 +62,14 @@ class ClipArray:
 
     def read_chunk(self, folder: Path, clip: int) -> bytes:
         """The compressed chunk, checked. Raises FileNotFoundError where the video's whole folder is gone."""
-        shard = self.shard(folder, clip)
+        shard, index_bytes = self.shard(folder, clip), self.shard_items * 16 + 4
         try:
             with shard.open("rb") as file:
-                file.seek(max(file.seek(0, os.SEEK_END) - _INDEX_BYTES, 0))
-                index = np.frombuffer(_read_checked(file, _INDEX_BYTES, shard), "<u8").reshape(SHARD_CLIPS, 2)
-                offset, size = index[clip % SHARD_CLIPS].tolist()
+                file.seek(max(file.seek(0, os.SEEK_END) - index_bytes, 0))
+                index = np.frombuffer(_read_checked(file, index_bytes, shard), "<u8").reshape(-1, 2)
+                offset, size = index[clip % self.shard_items].tolist()
                 if offset == _ABSENT:
-                    raise DamagedStoreError(f"{shard} lacks clip {clip}")
+                    raise DamagedStoreError(f"{shard} lacks {self.item} {clip}")
                 file.seek(offset)
                 return _read_checked(file, size, shard)
         except FileNotFoundError:
@@ -88,10 +89,13 @@ class ClipArray:
             "zarr_format": 3,
             "node_type": "array",
             "shape": [num_clips, *self.shape],
-            "dimension_names": ["clip", *self.dimensions],
+            "dimension_names": [self.item, *self.dimensions],
             "data_type": self.dtype,
             "fill_value": 0,
-            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [SHARD_CLIPS, *self.shape]}},
+            "chunk_grid": {
+                "name": "regular",
+                "configuration": {"chunk_shape": [self.shard_items, *self.shape]},
+            },
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
             "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
         }
@@ -112,11 +116,12 @@ FRAMES = ClipArray("frames", "uint8", {"time": CLIP_FRAMES, "y": CROP_SIZE, "x":
 SPECTRUM = ClipArray("spectrum", "float16", {"frequency": SPECTRUM_BINS, "y": CROP_SIZE, "x": CROP_SIZE})
 MASK_SIDE = 14
 MASK = ClipArray("mask", "float16", {"time": CLIP_FRAMES, "patch_y": MASK_SIDE, "patch_x": MASK_SIDE})
-ARRAYS = {array.name: array for array in (FRAMES, SPECTRUM, MASK)}
+STILLS = ClipArray("stills", "uint8", {"y": STILL_SIZE, "x": STILL_SIZE, "rgb": 3}, (0,), "still", 32)
+ARRAYS = {array.name: array for array in (FRAMES, SPECTRUM, MASK, STILLS)}
 
 
 class ArrayWriter:
-    """Appends clips to a new array in `folder`, holding none of them."""
+    """Appends clips or stills to a new array in `folder`, holding none of them."""
 
     def __init__(self, array: ClipArray, folder: Path) -> None:
         self._array, self._folder = array, folder
@@ -134,19 +139,20 @@ class ArrayWriter:
             file.writelines([chunk, _checksum(chunk)])
         self._sizes.append(len(chunk) + 4)
         self._num_clips += 1
-        if len(self._sizes) == SHARD_CLIPS:
+        if len(self._sizes) == self._array.shard_items:
             self._close_shard()
 
     def close(self, **attributes: Any) -> None:
-        """An array with no clip is not written at all."""
+        """An empty array is written only where it has attributes to keep."""
         if self._sizes:
             self._close_shard()
-        if self._num_clips:
+        if self._num_clips or attributes:
+            (self._folder / self._array.name).mkdir(exist_ok=True)
             document = documents.seal(attributes, self._array.metadata(self._num_clips))
             (self._folder / self._array.name / documents.NAME).write_bytes(document)
 
     def _close_shard(self) -> None:
-        index = np.full((SHARD_CLIPS, 2), _ABSENT, "<u8")
+        index = np.full((self._array.shard_items, 2), _ABSENT, "<u8")
         index[: len(self._sizes)] = np.column_stack([np.cumsum([0, *self._sizes[:-1]]), self._sizes])
         with self._array.shard(self._folder, self._num_clips - 1).open("ab") as file:
             file.writelines([index.tobytes(), _checksum(index.tobytes())])

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from dfpipe.errors import DamagedStoreError
 from dfpipe.pipeline.store import documents
 from dfpipe.pipeline.store.staging import Staging
-from dfpipe.records import Status
+from dfpipe.pipeline.store.videos import pixel_key
+from dfpipe.records import EXTRACTOR, Outcome, Status
 from dfpipe.terminal import say
 
 FOLDER = "index"
@@ -30,11 +31,26 @@ class IndexRow(NamedTuple):
     size: int
     mtime_ns: int
     sha256: str  # empty where the failure may not be the file's fault, so that it is tried again
+    # Format 1 had no more columns, and these defaults describe its rows.
+    extractor: int = 1
+    stills_extractor: int = 0  # 0 until stills have been looked for
+    num_stills: int = 0
+
+    def pixel_key(self, perturbation: str | None) -> str:
+        return pixel_key(self.sha256, perturbation, self.extractor)
+
+
+def row_of(outcome: Outcome, stamp: tuple[int, int], sha256: str, extractor: int = EXTRACTOR) -> IndexRow:
+    """The first row of a video that has clips and stills in the store. `stamp` is its file's size and
+    time.
+    """
+    facts = outcome.num_clips, outcome.max_clips, outcome.status, outcome.reason or ""
+    return IndexRow(0, *facts, *stamp, sha256, extractor, EXTRACTOR, outcome.num_stills)
 
 
 def failure(reason: str, revision: int = 0) -> IndexRow:
     """The row of a video that is to be tried again."""
-    return IndexRow(revision, 0, 0, "failed", reason, 0, 0, "")
+    return IndexRow(revision, 0, 0, "failed", reason, 0, 0, "", EXTRACTOR)
 
 
 def read(store: Path, *, skip_damaged: bool = False) -> dict[Key, IndexRow]:
@@ -84,6 +100,6 @@ def _merge(store: Path, *, skip_damaged: bool) -> tuple[dict[Key, IndexRow], lis
                 table = []
             seen.append(name)
             for dataset, path, perturbation, *values in table:
-                key, row = (dataset, path, perturbation), IndexRow._make(values)
+                key, row = (dataset, path, perturbation), IndexRow(*values)
                 rows[key] = max(row, rows.get(key, row))
     return rows, seen

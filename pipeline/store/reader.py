@@ -7,10 +7,10 @@ from dfpipe.errors import DamagedStoreError, DfpipeError
 from dfpipe.files import PathLike, local_path
 from dfpipe.fingerprint import Fingerprint, TraceBuilder
 from dfpipe.footage import Footage
-from dfpipe.pipeline.faces.people import main_face
+from dfpipe.pipeline.faces.people import find_people, of_main_person
 from dfpipe.pipeline.store import index, listings, root
 from dfpipe.pipeline.store import videos as stored_videos
-from dfpipe.records import Clip, Listing, Outcome, Video
+from dfpipe.records import Clip, Listing, Outcome, Person, Still, Video
 
 
 def open_store(path: "Store | PathLike") -> "Store":
@@ -20,7 +20,7 @@ def open_store(path: "Store | PathLike") -> "Store":
         path: The store's folder. A store that is already open is opened afresh.
 
     Returns:
-        The store, whose `videos()` and `clips(video)` give its content.
+        The store, whose `videos()`, `clips(video)` and `stills(video)` give its content.
 
     Raises:
         DfpipeError: There is no store there, or a newer release wrote it.
@@ -34,7 +34,7 @@ class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.settings = root.read_settings(path)
-        self._main_tracks: dict[str, set[int]] = {}
+        self._people: dict[tuple[str | None, int], list[Person]] = {}
         self._fingerprints: dict[str | None, Fingerprint] = {}
 
     def __repr__(self) -> str:
@@ -70,16 +70,50 @@ class Store:
         Raises:
             DamagedStoreError: A file of the video is missing, cut off or altered.
         """
-        if video.reason == index.DAMAGED:
-            raise DamagedStoreError(f"The clips of {video.id} are damaged: run `dfpipe extract` again.")
+        _require_sound(video)
         return self._stored(video).clips(video.num_clips) if video.num_clips else []
 
+    def stills(self, video: Video) -> list[Still]:
+        """List a video's stills: about every 16th frame of each face. Their pixels are read only when used.
+
+        Args:
+            video: One of `videos()`.
+
+        Returns:
+            The stills of all its faces, in time order. A video from release 0.1.0 has none until `extract`
+            has added them.
+
+        Raises:
+            DamagedStoreError: A file of the video is missing, cut off or altered.
+        """
+        _require_sound(video)
+        return self._stored(video).stills(video.num_stills) if video.num_stills else []
+
+    def people(self, video: Video) -> list[Person]:
+        """List the people in a video. Each track of its clips and stills belongs to exactly one.
+
+        Args:
+            video: One of `videos()`.
+
+        Returns:
+            The people, with the main person first and those who do not count last.
+
+        Raises:
+            DamagedStoreError: A file of the video is missing, cut off or altered.
+        """
+        _require_sound(video)
+        key = video.folder, video.num_stills
+        if key not in self._people:  # format 1 kept none
+            self._people[key] = self.outcome(video).people or find_people(self.clips(video))
+        return self._people[key]
+
     def main_clips(self, video: Video) -> list[Clip]:
-        """The clips of the face that the video's label is about: not a poster's, nor a passer-by's."""
-        clips = self.clips(video)
-        if video.id not in self._main_tracks:  # with several faces, choosing reads a clip of each
-            self._main_tracks[video.id] = main_face(clips)
-        return [clip for clip in clips if clip.track in self._main_tracks[video.id]]
+        """The clips that count, of the person whom the video's label is about. There may be none."""
+        return of_main_person(self.clips(video), self.people(video))
+
+    def main_stills(self, video: Video) -> list[Still]:
+        """The stills that count, of the person whom the video's label is about. There may be none."""
+        return of_main_person(self.stills(video), self.people(video))
 
     def outcome(self, video: Video) -> Outcome:
         if video.folder is None:
@@ -88,14 +122,16 @@ class Store:
 
     def footage(self, video: Video) -> Footage:
         """What tells whether it shows the same footage as another video."""
-        return Footage(video.group, video.sha256, self.fingerprint(video) if video.num_clips else None)
+        has_face = video.num_clips or video.num_stills
+        return Footage(video.group, video.sha256, self.fingerprint(video) if has_face else None)
 
     def fingerprint(self, video: Video) -> Fingerprint:
-        """Of a video that has clips. Format 1 kept no traces, so there they are made from its crops."""
+        """Of a video with clips or stills. Format 1 kept no traces, so there they are made from its crops."""
         if video.folder not in self._fingerprints:
             outcome, clips = self.outcome(video), self.clips(video)
             traces = TraceBuilder(clips).traces() if outcome.traces is None else tuple(outcome.traces)
-            self._fingerprints[video.folder] = Fingerprint(outcome.thumbnail, clips[0].motion, traces)
+            motion = clips[0].motion if clips else []
+            self._fingerprints[video.folder] = Fingerprint(outcome.thumbnail, motion, traces)
         return self._fingerprints[video.folder]
 
     def _stored(self, video: Video) -> stored_videos.StoredVideo:
@@ -118,9 +154,25 @@ class Store:
                 )
         for (dataset, path, perturbation), row in sorted(rows.items()):
             if entry := entries.get(dataset, {}).get(path):
-                key = stored_videos.pixel_key(row.sha256, perturbation)
+                key = row.pixel_key(perturbation)
                 folder = stored_videos.folder_name(key, row.max_clips) if row.sha256 else None
                 facts = entry.label, entry.split, entry.group, entry.method, entry.original, entry.compression
                 outcome = row.status, row.reason or None, row.num_clips, row.sha256 or None
-                videos.append(Video(dataset, path, *facts, perturbation or None, *outcome, folder))
+                videos.append(
+                    Video(
+                        dataset,
+                        path,
+                        *facts,
+                        perturbation or None,
+                        *outcome,
+                        folder,
+                        row.num_stills,
+                        row.extractor,
+                    )
+                )
         return videos
+
+
+def _require_sound(video: Video) -> None:
+    if video.reason == index.DAMAGED:
+        raise DamagedStoreError(f"The clips of {video.id} are damaged: run `dfpipe extract` again.")

@@ -1,6 +1,8 @@
 """The store's root group, which holds the format version and the settings."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import get_args, get_type_hints
@@ -9,7 +11,7 @@ from dfpipe.errors import DamagedStoreError, DfpipeError
 from dfpipe.pipeline.store import documents, staging
 from dfpipe.records import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def is_vacant(store: Path) -> bool:
@@ -21,6 +23,19 @@ def create(stage: staging.Staging, settings: Settings) -> None:
     attributes = {"dfpipe": {"format_version": FORMAT_VERSION, "settings": asdict(settings)}}
     document = json.dumps({**documents.GROUP, "attributes": attributes}, indent=2)
     stage.write_group(stage.store, document.encode())
+
+
+@contextmanager
+def open_for_writing(store: Path) -> Iterator[staging.Staging]:
+    """Raises an older store's format first, so that an older release never meets what it cannot read."""
+    with staging.open_staging(store) as stage:
+        if not is_vacant(store):
+            read_settings(store)  # which refuses a newer format, and what is no store
+            document = json.loads((store / documents.NAME).read_bytes())
+            if (ours := document["attributes"]["dfpipe"])["format_version"] != FORMAT_VERSION:
+                ours["format_version"] = FORMAT_VERSION
+                stage.write_group(store, json.dumps(document, indent=2).encode())
+        yield stage
 
 
 def read_settings(store: Path) -> Settings:

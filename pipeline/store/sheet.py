@@ -29,7 +29,7 @@ def write_sheet(store: Store, file: Path) -> None:
         raise not_ours(file)
     tiles = []
     for video in _varied([video for video in store.videos() if video.num_clips]):
-        clips = store.main_clips(video)
+        clips = store.main_clips(video) or store.clips(video)
         tiles.append(_tile(video, clips[len(clips) // 2]))
     if not tiles:
         raise DfpipeError(f"{store.path} has no clip to show: run `dfpipe extract` first.")

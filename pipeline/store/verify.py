@@ -6,7 +6,7 @@ from dfpipe.errors import DamagedStoreError
 from dfpipe.pipeline.store import documents, index
 from dfpipe.pipeline.store import videos as stored_videos
 from dfpipe.pipeline.store.reader import Store
-from dfpipe.pipeline.store.staging import open_staging
+from dfpipe.pipeline.store.root import open_for_writing
 from dfpipe.records import Video
 from dfpipe.terminal import progress
 
@@ -22,7 +22,7 @@ def restore_from_spares(store: Path) -> list[Path]:
         if len(sound) == 1 and folder.is_dir():
             cures[twins[bool(_sound_bytes(folder))]] = sound[0]
     if cures:
-        with open_staging(store) as stage:
+        with open_for_writing(store) as stage:
             for folder, data in cures.items():
                 stage.write_group(folder, data)
     return [folder / documents.NAME for folder in cures]
@@ -45,6 +45,7 @@ def verify_store(store: Store) -> list[Video]:
                 if video.folder:
                     stored_videos.StoredVideo(store.path, video.folder, video.id).read(stored_videos.check)
                 store.clips(video)
+                store.stills(video)
             except DamagedStoreError:
                 damaged.append(video)
             meter.advance()
@@ -55,8 +56,8 @@ def verify_store(store: Store) -> list[Video]:
     if damaged or broken:
         rows = index.read(store.path)
         keys = [(video.dataset, video.path, video.perturbation or "") for video in damaged]
-        mark = {"status": "failed", "reason": index.DAMAGED, "num_clips": 0}
-        with open_staging(store.path) as stage:
+        mark = {"status": "failed", "reason": index.DAMAGED, "num_clips": 0, "num_stills": 0}
+        with open_for_writing(store.path) as stage:
             index.append(stage, {k: rows[k]._replace(revision=rows[k].revision + 1, **mark) for k in keys})  # type: ignore[arg-type]
             for group in broken:
                 stage.write_group(group, documents.seal({}))

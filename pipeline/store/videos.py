@@ -1,8 +1,8 @@
-"""One folder for each video's clips, named `videos/<xx>/<key>.<extent>`.
+"""One folder for each video's clips and stills, named `videos/<xx>/<key>.<extent>`.
 
-The key is the file's content and its perturbation. The extent is `all`, or `first8` where `--max-clips 8`
-stopped the decoding. Its clips never change: a longer extent, which starts with the same ones, replaces it.
-A fake's folder may gain the array `mask`.
+The key is the file's content, its perturbation and the extractor's version. The extent is `all`, or `first8`
+where `--max-clips 8` stopped the decoding. Its clips never change: a longer extent, which starts with the
+same ones, replaces it. A fake's folder may gain the array `mask`, and one of extractor 1 the array `stills`.
 """
 
 import math
@@ -15,17 +15,17 @@ import numpy as np
 
 from dfpipe.errors import DamagedStoreError
 from dfpipe.pipeline.store import documents
-from dfpipe.pipeline.store.arrays import ARRAYS, FRAMES, MASK, SPECTRUM, ArrayWriter
+from dfpipe.pipeline.store.arrays import ARRAYS, FRAMES, MASK, SPECTRUM, STILLS, ArrayWriter
 from dfpipe.pipeline.store.staging import Staging
-from dfpipe.records import Clip, Outcome
+from dfpipe.records import EXTRACTOR, Clip, Outcome, Person, Still
 
 T = TypeVar("T")
 FOLDER = "videos"
-_CLIP_FIELDS = [field.name for field in fields(Clip) if field.name != "arrays"]
 
 
-def pixel_key(sha256: str, perturbation: str | None) -> str:
-    return sha256[:32] + (f"-{perturbation.replace(':', '')}" if perturbation else "")
+def pixel_key(sha256: str, perturbation: str | None, extractor: int = EXTRACTOR) -> str:
+    parts = [sha256[:32], (perturbation or "").replace(":", ""), f"v{extractor}" * (extractor > 1)]
+    return "-".join(filter(None, parts))
 
 
 def folder_name(key: str, max_clips: int) -> str:
@@ -53,31 +53,42 @@ def all_extents(store: Path) -> dict[str, list[int]]:
     return found
 
 
-def write(stage: Staging, key: str, clips: Iterable[Clip], outcome: Callable[[], Outcome]) -> Outcome:
-    """Publishes a video whole or not at all. `outcome` is asked once the clips have run out."""
+def write(stage: Staging, key: str, items: Iterable[Clip | Still], outcome: Callable[[], Outcome]) -> Outcome:
+    """Publishes a video whole or not at all. `outcome` is asked once the items have run out."""
     with stage.draft() as draft:
-        frames, spectra, described = ArrayWriter(FRAMES, draft), ArrayWriter(SPECTRUM, draft), []
-        for clip in clips:
-            frames.append(clip.frames)
-            spectra.append(clip.spectrum)
-            described.append(
-                {name: getattr(clip, name) for name in _CLIP_FIELDS} | {"transform": clip.transform.tolist()}
-            )
+        writers = {array.name: ArrayWriter(array, draft) for array in (FRAMES, SPECTRUM, STILLS)}
+        clips: list[dict[str, Any]] = []
+        stills: list[dict[str, Any]] = []
+        for item in items:
+            for name in writers.keys() & item.arrays.keys():
+                writers[name].append(item.arrays[name])
+            (clips if isinstance(item, Clip) else stills).append(_describe(item))
         result = outcome()
         if result.num_clips:
-            frames.close()
-            spectra.close()
-        else:  # clips that came before a refusal go with it
-            described = []
-            for array in (FRAMES, SPECTRUM):
-                stage.remove(draft / array.name)
-        (draft / documents.NAME).write_bytes(documents.seal({**asdict(result), "clips": described}))
+            writers[FRAMES.name].close()
+            writers[SPECTRUM.name].close()
+        if result.num_stills:
+            writers[STILLS.name].close(stills=stills)
+        if not (result.num_clips or result.num_stills):  # what came before a refusal goes with it
+            clips = []
+            for name in writers:
+                stage.remove(draft / name)
+        (draft / documents.NAME).write_bytes(documents.seal({**asdict(result), "clips": clips}))
         stage.publish(draft, stage.store / folder_name(key, result.max_clips))
     return result
 
 
+def _describe(item: Clip | Still) -> dict[str, Any]:
+    described = {it.name: getattr(item, it.name) for it in fields(item) if it.name != "arrays"}
+    return described | {"transform": item.transform.tolist()}
+
+
 def read_outcome(folder: Path) -> Outcome:
     attributes = documents.read_attributes(folder)
+    attributes["people"] = [
+        Person(it["number"], tuple(it["tracks"]), list(map(tuple, it["spans"])), it["reason"])
+        for it in attributes.get("people", ())
+    ]
     return Outcome(
         **{field.name: attributes[field.name] for field in fields(Outcome) if field.name in attributes}
     )
@@ -85,10 +96,21 @@ def read_outcome(folder: Path) -> Outcome:
 
 def check(folder: Path) -> None:
     """Reads every byte, and raises DamagedStoreError for a wrong or missing one."""
-    num_clips = read_outcome(folder).num_clips
-    for clip, names in enumerate(_array_names(folder, num_clips) if num_clips else ()):
+    outcome = read_outcome(folder)
+    for clip, names in enumerate(_array_names(folder, outcome.num_clips) if outcome.num_clips else ()):
         for name in names:
             ARRAYS[name].read_chunk(folder, clip)
+    for still, _ in enumerate(_described_stills(folder, outcome.num_stills) if outcome.num_stills else ()):
+        STILLS.read_chunk(folder, still)
+
+
+def _described_stills(folder: Path, num_stills: int) -> list[dict[str, Any]]:
+    if STILLS.name not in documents.members(folder) and folder.is_dir():
+        raise DamagedStoreError(f"{folder / STILLS.name} is missing")
+    described: list[dict[str, Any]] = documents.read_attributes(folder / STILLS.name)["stills"]
+    if len(described) < num_stills:
+        raise DamagedStoreError(f"{folder} has {len(described)} of {num_stills} stills")
+    return described[:num_stills]
 
 
 @dataclass(frozen=True)
@@ -123,6 +145,14 @@ class StoredVideo:
             return [self._clip(index, described[index], names[index]) for index in range(num_clips)]
 
         return self.read(read_clips)
+
+    def stills(self, num_stills: int) -> list[Still]:
+        """In time order, which with several faces is not quite that of the array."""
+        stills = []
+        for index, described in enumerate(self.read(lambda folder: _described_stills(folder, num_stills))):
+            described.update(transform=np.array(described["transform"]), box=tuple(described["box"]))
+            stills.append(Still(**described, arrays=_StoredArrays(self, index, (STILLS.name,))))
+        return sorted(stills, key=lambda still: (still.frame, still.track))
 
     def _clip(self, index: int, described: dict[str, Any], names: tuple[str, ...]) -> Clip:
         described["transform"] = np.array(described["transform"])

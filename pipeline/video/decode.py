@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, cast
 
@@ -17,9 +16,11 @@ from av.video.stream import VideoStream
 
 from dfpipe.errors import VideoError
 from dfpipe.files import require_regular
+from dfpipe.pipeline.video.frame import DecodedFrame, check_size
+from dfpipe.pipeline.video.pictures import PictureDecoder, open_picture
 from dfpipe.pipeline.workers import heartbeat
+from dfpipe.records import VideoFacts
 
-MAX_PIXELS = 8192 * 4352
 _MAX_B_FRAMES = 16
 _REORDER_SECONDS = 0.3
 # These keep no display times, and the ones that FFmpeg makes up for them are out of order.
@@ -30,16 +31,10 @@ _LOSS = re.compile(
     "Packet corrupt|exceeds containing master|Invalid length|EBML|asf skip|invalid padsize"
     "|Could not find ref|Skipping invalid undecodable"
 )
+_DATE_TAG = re.compile("date|creation_?time", re.IGNORECASE)
 
 
-@dataclass(slots=True)
-class DecodedFrame:
-    frame: av.VideoFrame
-    index: int  # among all of the video's frames, the damaged ones too
-    seconds: float
-
-
-class Decoder:
+class VideoDecoder:
     def __init__(self, container: InputContainer, file: BinaryIO) -> None:
         self._container = container
         self._stream = stream = _main_stream(container)
@@ -53,6 +48,18 @@ class Decoder:
             "the file is cut off" if promised_bytes(stream, file) > os.fstat(file.fileno()).st_size else None
         )
         self.num_frames = 0
+        tags = stream.metadata | container.metadata
+        self.facts = VideoFacts(
+            width=round(stream.width * self.pixel_aspect),
+            height=stream.height,
+            codec=stream.codec_context.codec.canonical_name,
+            container=container.format.name,
+            bit_rate=stream.bit_rate or container.bit_rate or None,
+            frame_rate=round(self._rate, 3),
+            duration_seconds=self.duration_seconds,
+            dates={name: text for name, text in tags.items() if _DATE_TAG.search(name)},
+            is_picture=False,
+        )
 
     @property
     def duration_seconds(self) -> float | None:
@@ -149,6 +156,9 @@ class Decoder:
                 suspect = faulty
 
 
+Decoder = VideoDecoder | PictureDecoder
+
+
 def _decode(packet: av.Packet, *, settled: bool) -> list[av.VideoFrame] | None:
     """Until it has `settled`, a decoder that started midway misses frames that it does not need."""
     try:
@@ -170,6 +180,9 @@ def open_video(path: Path) -> Iterator[Decoder]:
     with path.open("rb") as file:
         if not file.peek(1):
             raise VideoError("the file is empty")
+        if picture := open_picture(file):
+            yield picture
+            return
         try:
             container = av.open(
                 file, "r", metadata_errors="ignore", container_options={"protocol_whitelist": "none"}
@@ -177,12 +190,7 @@ def open_video(path: Path) -> Iterator[Decoder]:
         except (av.FFmpegError, ValueError):
             raise VideoError("not a video, or a download that was cut off") from None
         with container:
-            yield Decoder(container, file)
-
-
-def check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise VideoError("frames are larger than the limit of 8192 x 4352 pixels")
+            yield VideoDecoder(container, file)
 
 
 def _main_stream(container: InputContainer) -> VideoStream:

@@ -3,13 +3,28 @@
 import math
 from dataclasses import dataclass
 
+import av
 import cv2
 import numpy as np
 
+from dfpipe.errors import VideoError
 from dfpipe.pipeline.video.colour import Colours
 
+MAX_PIXELS = 8192 * 4352
 # Past this many frame pixels for each one asked for, it is cheaper to sample first and convert after.
 _SPARSE = 9
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise VideoError("frames are larger than the limit of 8192 x 4352 pixels")
+
+
+@dataclass(slots=True)
+class DecodedFrame:
+    frame: av.VideoFrame
+    index: int  # among all of the video's frames, the damaged ones too
+    seconds: float
 
 
 @dataclass(frozen=True)

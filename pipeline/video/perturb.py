@@ -1,11 +1,13 @@
-"""The DeeperForensics perturbations, JPEG and WebP, applied to whole upright frames."""
+"""The DeeperForensics perturbations, JPEG, WebP and a platform's re-encoding, applied to whole upright
+frames.
+"""
 
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 from itertools import groupby
 from statistics import NormalDist
 
@@ -16,7 +18,7 @@ import numpy as np
 from dfpipe.errors import VideoError
 from dfpipe.pipeline.video.colour import split_planes
 from dfpipe.pipeline.video.frame import Frame, Geometry
-from dfpipe.pipeline.video.perturbations import LEVELS
+from dfpipe.pipeline.video.perturbations import LEVELS, REENCODE_CRFS, is_reencoded
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 _YCBCR_TO_RGB = np.array([[1, 0, 1.402], [1, -0.344136, -0.714136], [1, 1.772, 0]])  # full-range BT.601
@@ -97,22 +99,36 @@ def _memory_options(num_pixels: int) -> dict[str, str]:
 
 
 def _compress(frames: Iterator[np.ndarray], crf: int) -> Iterator[av.VideoFrame]:
-    if (first := next(frames, None)) is None:
+    def even(frame: np.ndarray) -> av.VideoFrame:
+        height, width = frame.shape[:2]
+        return _to_yuv(np.pad(frame, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge"))
+
+    return _through_x264(map(even, frames), {"crf": str(crf)})
+
+
+def _to_yuv(image: np.ndarray) -> av.VideoFrame:
+    return av.VideoFrame.from_ndarray(image, format="rgb24").reformat(format="yuv420p", threads=1)
+
+
+def _through_x264(pictures: Iterator[av.VideoFrame], options: dict[str, str]) -> Iterator[av.VideoFrame]:
+    """Encodes yuv420p pictures of one even size, and decodes them again."""
+    if (first := next(pictures, None)) is None:
         return
-    height, width = first.shape[:2]
     encoder = av.CodecContext.create("libx264", "w")
-    encoder.width, encoder.height, encoder.pix_fmt = width + width % 2, height + height % 2, "yuv420p"
+    encoder.width, encoder.height, encoder.pix_fmt = first.width, first.height, "yuv420p"
     # The quality of a CRF depends on the frame rate, which is taken to be the data sets' usual one.
     encoder.framerate, encoder.time_base = Fraction(30), Fraction(1, 30)
     # Without cpu-independent, x264's output can change from run to run on processors with AVX-512.
-    encoder.options = {"crf": str(crf), "x264-params": "cpu-independent=1", **_memory_options(width * height)}
+    encoder.options = {
+        **options,
+        "x264-params": "cpu-independent=1",
+        **_memory_options(first.width * first.height),
+    }
     decoder = av.CodecContext.create("h264", "r")
     encoder.thread_count = decoder.thread_count = 1
 
     def packets() -> Iterator[av.Packet | None]:
-        for index, frame in enumerate(itertools.chain([first], frames)):
-            even = np.pad(frame, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
-            picture = av.VideoFrame.from_ndarray(even, format="rgb24").reformat(format="yuv420p", threads=1)
+        for index, picture in enumerate(itertools.chain([first], pictures)):
             picture.pts = index
             yield from encoder.encode(picture)
         yield from encoder.encode(None)
@@ -122,16 +138,46 @@ def _compress(frames: Iterator[np.ndarray], crf: int) -> Iterator[av.VideoFrame]
         yield from decoder.decode(packet)
 
 
+def _shrink(frame: Frame, size: tuple[int, int]) -> av.VideoFrame:
+    """The upright frame at that size, antialiased, as yuv420p."""
+    if not _is_plain(frame):
+        return _to_yuv(cv2.resize(frame.rgb(), size, interpolation=cv2.INTER_AREA))
+    halved = size[0] // 2, size[1] // 2
+    planes = [
+        cv2.resize(plane, own, interpolation=cv2.INTER_AREA).ravel()
+        for plane, own in zip(frame.planes, (size, halved, halved), strict=True)
+    ]
+    return av.VideoFrame.from_numpy_buffer(
+        np.concatenate(planes, dtype=np.uint8).reshape(-1, size[0]), format="yuv420p"
+    )
+
+
+def _is_plain(frame: Frame) -> bool:
+    """Whether its planes can go to the encoder as they are, which saves two conversions."""
+    is_upright = np.array_equal(frame.geometry.to_stored, np.eye(3))
+    return is_upright and bool(frame.colours.luma) and not frame.colours.hdr_transfer
+
+
 def perturbed_frames(frames: Iterator[Frame], name: str, *, seed: int) -> Iterator[Frame]:
     inside: deque[Frame] = deque()  # a codec holds some frames back
 
-    def images(run: Iterator[Frame]) -> Iterator[np.ndarray]:
+    def entering(run: Iterator[Frame]) -> Iterator[Frame]:
         for frame in run:
             inside.append(replace(frame, planes=[]))
-            yield frame.rgb()
+            yield frame
 
     for size, run in groupby(frames, lambda frame: (frame.geometry.width, frame.geometry.height)):
+        images: Iterator[np.ndarray | av.VideoFrame]
+        if is_reencoded(name):
+            level = int(name[-1]) - 1
+            width, height = (2 * max(round(side * LEVELS["reencode"][level] / 2), 1) for side in size)
+            size, options = (width, height), {"crf": str(REENCODE_CRFS[level]), "preset": "veryfast"}
+            images = _through_x264(map(partial(_shrink, size=size), entering(run)), options)
+        else:
+            images = perturb(map(Frame.rgb, entering(run)), name, seed=seed)
         geometry = Geometry.of(*size)
-        for image in perturb(images(run), name, seed=seed):
-            planes, colours = split_planes(image)
-            yield replace(inside.popleft(), planes=planes, colours=colours, geometry=geometry)
+        for image in images:
+            source, (planes, colours) = inside.popleft(), split_planes(image)
+            if is_reencoded(name) and _is_plain(source):
+                colours = source.colours
+            yield replace(source, planes=planes, colours=colours, geometry=geometry)

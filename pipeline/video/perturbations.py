@@ -17,7 +17,15 @@ LEVELS: dict[str, tuple[float, ...]] = {
     # The PwTF paper does not give its qualities, so these two rows are ours.
     "jpeg": (90, 70, 50, 30, 10),
     "webp": (90, 70, 50, 30, 10),
+    # What a platform does to an upload. It is none of the papers', and so no part of `all`.
+    "reencode": (1, 0.7, 0.5, 0.35, 0.25),  # the factor on the frame's sides
 }
+REENCODE_CRFS = (30, 26, 30, 26, 30)
+PAPER_KINDS = [kind for kind in LEVELS if kind != "reencode"]
+
+
+def is_reencoded(perturbation: str | None) -> bool:
+    return bool(perturbation and perturbation.startswith("reencode:"))
 
 
 def parse_perturbations(texts: Iterable[str]) -> list[str]:
@@ -34,5 +42,7 @@ def parse_perturbations(texts: Iterable[str]) -> list[str]:
             levels = [level]
         elif level != "all" and (colon or kind != "all"):
             raise DfpipeError(f"The perturbation '{text}' needs a level from 1 to 5, such as {kind}:3.")
-        names += [f"{each}:{level}" for each in (LEVELS if kind == "all" else [kind]) for level in levels]
+        names += [
+            f"{each}:{level}" for each in (PAPER_KINDS if kind == "all" else [kind]) for level in levels
+        ]
     return list(dict.fromkeys(names))

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, groupby
 from statistics import median
 
@@ -11,8 +12,8 @@ import numpy as np
 from av.filter import Graph
 
 from dfpipe.pipeline.video.colour import split_planes
-from dfpipe.pipeline.video.decode import DecodedFrame, Decoder, check_size
-from dfpipe.pipeline.video.frame import Frame, Geometry
+from dfpipe.pipeline.video.decode import Decoder
+from dfpipe.pipeline.video.frame import DecodedFrame, Frame, Geometry, check_size
 
 # Raising this lets longer stutters into a clip; lowering it costs clips in video of variable frame rate.
 GAP_PERIODS = 3.5
@@ -30,7 +31,10 @@ def read_frames(decoder: Decoder, start_seconds: float = 0) -> Iterator[Frame]:
         geometry = Geometry.of(
             width, height, pixel_aspect=decoder.pixel_aspect, turn=_display_turn(first.frame)
         )
-        check_size(geometry.width, geometry.height)
+        if not decoder.facts.is_picture:  # cameras take larger pictures, and only one is held
+            check_size(geometry.width, geometry.height)
+        if not first.index:  # only a frame tells how the video is turned
+            decoder.facts = replace(decoder.facts, width=geometry.width, height=geometry.height)
         breaks = _Breaks()
         for picture in _deinterlaced(chain([first], run)):
             frame = Frame(picture.index, picture.seconds, *split_planes(picture.frame), geometry)

@@ -42,8 +42,8 @@ _WEIGHTS, _MIRROR = np.array([1.5, 1.5, 1.2, 1, 1, 1]), np.array([-1, 1, -1, 1, 
 class Fingerprint:
     """What is kept of a video to know its copies. No face can be recognised from it."""
 
-    thumbnail: list[int] | None  # 16 x 16 gray levels of its first clip's first frame
-    motion: list[float]  # `Clip.motion` of its first clip
+    thumbnail: list[int] | None  # 16 x 16 gray levels of its first clip's first frame, or first still's
+    motion: list[float]  # `Clip.motion` of its first clip; empty where it has only stills
     traces: tuple[str, ...] = ()  # of its largest faces; runs of format 1 have none
 
 

@@ -17,6 +17,9 @@ CLIP_FRAMES = 32
 CROP_SIZE = 224
 DEFAULT_COMPRESSION = "c23"  # of FaceForensics++, which the papers use
 SPECTRUM_BINS = CLIP_FRAMES // 2
+STILL_SIZE = 256
+# Raise it with any change that gives a video other pixels, tracks or people. Release 0.1.0 had 1.
+EXTRACTOR = 2
 
 Crop = Literal["aligned", "box"]
 Residual = Literal["wrapped", "signed"]
@@ -85,6 +88,8 @@ class Video:
     num_clips: int
     sha256: str | None  # of the file; None where it could not be read
     folder: str | None  # of its pixels, within the store; it changes whenever they do
+    num_stills: int = 0  # a video of extractor 1 has none until they are added, in the same folder
+    extractor: int = EXTRACTOR  # the version of the code that made its clips
 
     @property
     def id(self) -> str:
@@ -116,14 +121,60 @@ class Clip:
         return self.arrays["spectrum"]
 
 
+@dataclass(eq=False)
+class Still:
+    """One frame of one face, in the wide crop of frame-based detectors. A stored one is read on each use."""
+
+    track: int
+    frame: int
+    seconds: float
+    face_width: float  # in pixels of the upright, square-pixel frame
+    transform: np.ndarray  # 2 x 3, from that frame to the still
+    box: tuple[float, float, float, float]  # the face's left, top, right and bottom in that frame
+    arrays: Mapping[str, np.ndarray] = field(repr=False)
+
+    @property
+    def image(self) -> np.ndarray:
+        """uint8 (256, 256, 3), RGB."""
+        return self.arrays["stills"]
+
+
+@dataclass
+class Person:
+    """The tracks that show one face, across cuts and breaks."""
+
+    number: int  # from 0. Those who count come first, and the first of them is the video's main person.
+    tracks: tuple[int, ...]
+    spans: list[tuple[float, float]]  # the seconds in which they are in view
+    reason: str | None = None  # why this face does not count at all; None where it counts
+
+
+@dataclass(frozen=True)
+class VideoFacts:
+    """What a file says of itself. None means that it does not say."""
+
+    width: int  # as a player shows it
+    height: int
+    codec: str
+    container: str
+    bit_rate: int | None  # in bits a second
+    frame_rate: float | None
+    duration_seconds: float | None
+    dates: dict[str, str]  # by the name of the tag, as they are written there
+    is_picture: bool
+
+
 @dataclass
 class Outcome:
-    """How turning one video into clips went."""
+    """How turning one video into clips and stills went."""
 
     status: Status
     reason: str | None = None
     num_clips: int = 0
     num_frames: int = 0  # decoded
     max_clips: int = 0  # the limit that stopped decoding; 0 where the video was read to its end
-    thumbnail: list[int] | None = None  # 16 x 16 gray levels of the whole frame that starts the first clip
+    # 16 x 16 gray levels of the whole frame that starts the first clip, or else of the first still's
+    thumbnail: list[int] | None = None
     traces: Sequence[str] | None = None  # see `Fingerprint`; None in format 1, which kept none
+    num_stills: int = 0
+    people: list[Person] = field(default_factory=list)

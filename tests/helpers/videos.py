@@ -9,7 +9,7 @@ import numpy as np
 
 from dfpipe.pipeline.clips import ClipStream
 from dfpipe.pipeline.synthetic import portraits
-from dfpipe.records import Settings
+from dfpipe.records import Settings, Still
 
 SIZE = (192, 144)
 
@@ -71,6 +71,16 @@ def encode(file, frames, *, codec="libx264", pix_fmt="yuv420p", options=None, **
 def clips_of(file, *, faces="cascade", crop="aligned", **options):
     stream = ClipStream(file, Settings(faces=faces, crop=crop), **options)
     return list(stream), stream.outcome
+
+
+def items_of(file, *, faces="cascade", **options):
+    stream = ClipStream(file, Settings(faces=faces), spectra=False, **options)
+    return list(stream.items()), stream
+
+
+def stills_of(file, **options):
+    items, stream = items_of(file, **options)
+    return [item for item in items if isinstance(item, Still)], stream.outcome
 
 
 def crop_error(clip, frames, start=None):

@@ -133,7 +133,7 @@ def test_a_deleted_catalogue_is_noticed(store):
 
 def test_a_newer_format_is_refused_with_both_versions(store):
     zarr.open_group(store.path).attrs["dfpipe"] = {"format_version": 7}
-    with pytest.raises(dfpipe.DfpipeError, match=r"version 7.*up to 1"):
+    with pytest.raises(dfpipe.DfpipeError, match=r"version 7.*up to 2"):
         dfpipe.open_store(store.path)
 
 

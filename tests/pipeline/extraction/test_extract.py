@@ -32,8 +32,8 @@ def decoded(template, tmp_path, monkeypatch):
     """Works in a folder with `mine` and its store, and lists the videos that are decoded from now on."""
     monkeypatch.chdir(shutil.copytree(template, tmp_path / "work"))
     extract()  # the store follows the copy
-    names, iterate = [], ClipStream.__iter__
-    monkeypatch.setattr(ClipStream, "__iter__", lambda self: names.append(self.path.name) or iterate(self))
+    names, iterate = [], ClipStream.items
+    monkeypatch.setattr(ClipStream, "items", lambda self: names.append(self.path.name) or iterate(self))
     return names
 
 
@@ -163,7 +163,7 @@ def test_a_full_disk_stops_the_run_and_leaves_a_store_that_opens(decoded, monkey
     append, calls = ArrayWriter.append, iter(range(100))
 
     def fill_up(writer, values):
-        if next(calls) > 7:
+        if next(calls) > 13:
             raise OSError(errno.ENOSPC, "No space left on device")
         append(writer, values)
 

@@ -175,9 +175,12 @@ def test_max_clips_also_bounds_a_video_with_cuts(tmp_path):
 
 def test_spread_clips_cover_the_video(tmp_path):
     frames = swaying(300)
-    clips, _ = clips_of(encode(tmp_path / "a.mp4", frames, options={"g": "45"}), max_clips=3, spread=True)
+    clips, outcome = clips_of(
+        encode(tmp_path / "a.mp4", frames, options={"g": "45"}), max_clips=3, spread=True
+    )
     assert starts(clips) == pytest.approx([0, 100, 200], abs=1)
-    assert {clip.track for clip in clips} == {0}
+    [person] = outcome.people
+    assert {clip.track for clip in clips} == set(person.tracks)
     assert all(crop_error(clip, frames) < 2.5 for clip in clips)
 
 

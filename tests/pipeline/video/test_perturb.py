@@ -15,7 +15,7 @@ from dfpipe.errors import DfpipeError
 from dfpipe.pipeline.video.colour import split_planes
 from dfpipe.pipeline.video.frame import Frame, Geometry
 from dfpipe.pipeline.video.perturb import perturb, perturbed_frames
-from dfpipe.pipeline.video.perturbations import LEVELS, parse_perturbations
+from dfpipe.pipeline.video.perturbations import PAPER_KINDS, parse_perturbations
 
 TO_YCBCR = np.array([[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]])
 PORTRAIT = data.astronaut()
@@ -131,7 +131,7 @@ def test_still_codecs_equal_pillows(kind, level, value):
     assert cv2.PSNR(apply(f"{kind}:{level}", FRAME)[0], expected) > cv2.PSNR(FRAME, expected) + 10
 
 
-@pytest.mark.parametrize("kind", LEVELS)
+@pytest.mark.parametrize("kind", PAPER_KINDS)
 @pytest.mark.parametrize("size", [(257, 301), (1, 3)])
 def test_each_frame_gives_one_of_its_size_and_the_seed_decides(kind, size):
     frames = moving(3, *size)
