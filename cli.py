@@ -24,8 +24,11 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly on it
         except (DfpipeError, OSError) as error:
+            from dfpipe.detector.model_code import is_from_users_code
             from dfpipe.terminal import printable
 
+            if isinstance(error, OSError) and is_from_users_code(error):
+                raise
             raise click.ClickException(printable(error)) from None
 
 
@@ -42,7 +45,7 @@ def _command(declared: type[options.Options]) -> Callable[[Callable[..., None]],
 
 def _parameter(declared: Field[Any]) -> click.Parameter:
     name, default, settings = declared.name.replace("_", "-"), declared.default, dict(declared.metadata)
-    if settings.pop("flags") == "argument":
+    if (flags := settings.pop("flags")) == "argument":
         del settings["help"]
         return click.Argument(
             [name], nargs=-1 if settings["metavar"].endswith("...") else 1, required=True, **settings
@@ -52,7 +55,7 @@ def _parameter(declared: Field[Any]) -> click.Parameter:
     if default == ():
         settings["help"] += " Repeatable."
         return click.Option([f"--{name}"], multiple=True, **settings)
-    flag = f"--{name}/--no-{name}" if default is True else f"--{name}"
+    flag = f"--{name}/--no-{name}" if default is True or flags == "both" else f"--{name}"
     return click.Option([flag], default=default, is_flag=isinstance(default, bool) or None, **settings)
 
 
@@ -72,8 +75,8 @@ def extract(**given: Any) -> None:
 
     extraction = api.extract(**given)
     show_extraction(extraction, dry_run=given["dry_run"])
-    if not given["dry_run"] and not any(video.num_clips for video in extraction.videos):
-        raise click.ClickException("No video gave a clip, for the reasons above.")
+    if not given["dry_run"] and not any(video.num_clips or video.num_stills for video in extraction.videos):
+        raise click.ClickException("No video gave a clip or a still, for the reasons above.")
 
 
 @_command(options.InfoOptions)
@@ -99,7 +102,7 @@ def train(**given: Any) -> None:
 
 @_command(options.ImportWeightsOptions)
 def import_weights(**given: Any) -> None:
-    """Make a run of the authors' PwTF or FTCN checkpoint."""
+    """Make a run of the authors' PwTF, FTCN or GenD checkpoint."""
     _echo(api.import_weights(**given).path)
 
 

@@ -1,17 +1,22 @@
-"""The authors' PwTF and FTCN checkpoints, read into a run."""
+"""The authors' PwTF, FTCN and GenD checkpoints, read into a run."""
 
 import re
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch import Tensor
 
 from dfpipe.detector.models import model_class
+from dfpipe.detector.models.gend.model import Gend, from_authors
 from dfpipe.detector.run_folder import finish_run, lock_folder, place_for_run, start_run
-from dfpipe.detector.runs import Run, publish_run
+from dfpipe.detector.runs import CALIBRATION_FILE, WEIGHTS_FILE, Run, open_run, publish_run
 from dfpipe.detector.weights import save_weights
 from dfpipe.errors import DfpipeError
+from dfpipe.files import file_sha256, replace_file, writing_to
 from dfpipe.options import ImportWeightsOptions
 from dfpipe.records import Settings
 
@@ -63,12 +68,40 @@ _PWTF = [
 _RULES = {"pwtf": _TRUNK + _ENCODER + _PWTF, "ftcn": _TRUNK + _ENCODER + _FTCN}
 # The release has no weights for these two training heads, which scoring never uses. They start at zero.
 _UNRELEASED = ("auxiliary.global.", "auxiliary.parts.")
-_REMEDY = "give the authors' PwTF checkpoint or FTCN's ftcn_tt.pth, as downloaded"
+_REMEDY = "give the authors' PwTF checkpoint, FTCN's ftcn_tt.pth or GenD's model.safetensors, as downloaded"
 
 
 def import_weights(options: ImportWeightsOptions) -> Run:
     path, folder, overwrite = Path(options.file), Path(options.out), options.overwrite
     place_for_run(folder, overwrite=overwrite)
+    run, state = _gend(path) if path.suffix.lower() == ".safetensors" else _pwtf_or_ftcn(path)
+    with lock_folder(folder):
+        start_run(place := place_for_run(folder, overwrite=overwrite))
+        if state:
+            save_weights(state, place)
+        else:  # as it is, so that its hash stays the published one
+            with writing_to(place):
+                shutil.copyfile(path, place / WEIGHTS_FILE)
+        # Others' measurements speak for the authors' own file, and for no other of its shape.
+        if run.ready and file_sha256(place / WEIGHTS_FILE) == run.weights_sha256:
+            replace_file(place / CALIBRATION_FILE, (run.path / CALIBRATION_FILE).read_bytes())
+        publish_run(replace(run, path=place, started_from=str(path.resolve())), [])
+        return finish_run(place, folder)
+
+
+def _gend(path: Path) -> tuple[Run, None]:
+    run = open_run("gend")
+    try:
+        theirs = load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise DfpipeError(f"{path} is missing, cut off or no safetensors file: {_REMEDY}.") from error
+    with torch.device("meta"):
+        ours = Gend(Gend.preset("paper")).state_dict()
+    _check(from_authors(theirs), {key: key for key in ours}, ours, "gend", path)
+    return run, None
+
+
+def _pwtf_or_ftcn(path: Path) -> tuple[Run, dict[str, Tensor]]:
     theirs = _read(path)
     name = (
         "pwtf" if any(key.startswith(("model.", "model_ft.", "TTE.", "STE.")) for key in theirs) else "ftcn"
@@ -79,7 +112,7 @@ def import_weights(options: ImportWeightsOptions) -> Run:
         ours = kind(config).state_dict()
     state = _converted(theirs, ours, name, path)
     run = Run(
-        path=folder,
+        path=path,
         model=name,
         size="paper",
         config=config.model_dump(mode="json"),
@@ -89,13 +122,8 @@ def import_weights(options: ImportWeightsOptions) -> Run:
         methods=("Deepfakes", "Face2Face", "FaceSwap", "NeuralTextures"),
         compressions=("c23",),
         seen_splits={"ff++": ("train", "val")},
-        started_from=str(path.resolve()),
     )
-    with lock_folder(folder):
-        start_run(place := place_for_run(folder, overwrite=overwrite))
-        save_weights(state, place)
-        publish_run(replace(run, path=place), [])
-        return finish_run(place, folder)
+    return run, state
 
 
 def _authors_key(key: str, model: str) -> str:
@@ -123,9 +151,18 @@ def _converted(
     theirs: dict[str, Tensor], ours: dict[str, Tensor], model: str, path: Path
 ) -> dict[str, Tensor]:
     keys = {_authors_key(key, model): key for key in ours if not key.startswith(_UNRELEASED)}
+    _check(theirs, keys, ours, model, path)
+    state = {key: torch.zeros(like.shape) for key, like in ours.items() if key.startswith(_UNRELEASED)}
+    return state | {key: theirs.pop(name).to(ours[key].dtype) for name, key in keys.items()}
+
+
+def _check(
+    theirs: dict[str, Tensor], keys: dict[str, str], ours: dict[str, Tensor], model: str, path: Path
+) -> None:
+    """`keys` maps their names to ours."""
     shared = [key for key in keys if key in theirs]
     if not shared:
-        raise DfpipeError(f"{path} has none of PwTF's or FTCN's keys: {_REMEDY}.")
+        raise DfpipeError(f"{path} has none of PwTF's or FTCN's keys, nor GenD's: {_REMEDY}.")
     faults = {
         "missing": [key for key in keys if key not in theirs],
         "left over": [key for key in theirs if key not in keys],
@@ -139,6 +176,3 @@ def _converted(
     ]
     if found:
         raise DfpipeError(f"{path} does not fit {model}, as {' and '.join(found)}: {_REMEDY}.")
-    state = {key: torch.zeros(like.shape) for key, like in ours.items() if key.startswith(_UNRELEASED)}
-    # Copies, since safetensors refuses tensors that share memory.
-    return state | {key: theirs.pop(name).to(ours[key].dtype, copy=True) for name, key in keys.items()}

@@ -1,16 +1,19 @@
-"""Scoring clips with a run's weights."""
+"""Running a model on arrays."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 
+import cv2
 import numpy as np
 import torch
 
 from dfpipe.detector.models.base import Model
-from dfpipe.detector.runs import Run, open_run
+from dfpipe.detector.runs import Run, open_runs
+from dfpipe.detector.scoring import CROP_TO_STILL
 from dfpipe.detector.weights import load_model
 from dfpipe.errors import DfpipeError
-from dfpipe.records import CLIP_FRAMES, CROP_SIZE, SPECTRUM_BINS, Clip, Device
+from dfpipe.files import PathLike
+from dfpipe.records import CLIP_FRAMES, CROP_SIZE, SPECTRUM_BINS, STILL_SIZE, Clip, Device
 
 Prediction = dict[str, np.ndarray]
 
@@ -20,16 +23,47 @@ _SHAPES = {
 }
 
 
-class Detector:
-    """A run, ready to score. Clips go through one at a time, so that no score depends on its batch."""
+class Predictor:
+    """A model in its inference form, on a device."""
+
+    def __init__(self, model: Model, device: torch.device) -> None:
+        self.model, self.device = model, device
+        self.scores_stills = model.scores_stills()
+        self.clip_inputs = [name for name in model.inputs if name != "stills" or not self.scores_stills]
+
+    def predict(
+        self, samples: Iterable[Mapping[str, np.ndarray]], names: Sequence[str]
+    ) -> Iterator[Prediction]:
+        """For each sample its "logit" and the model's extras, from its arrays of those names.
+
+        PwTF adds "part_boxes", (parts, 4): the left, top, right and bottom of its proposals in crop pixels.
+        A model with branches adds a "logit_NAME" for each, and those add up to the logit.
+        """
+        samples = iter(samples)
+        while batch := list(islice(samples, self._batch_size(names))):
+            yield from self._predict({name: np.stack([sample[name] for sample in batch]) for name in names})
+
+    def _batch_size(self, names: Sequence[str]) -> int:
+        """On a CPU one clip fills the cache, while stills go faster a few at a time."""
+        is_still = list(names) == ["stills"]
+        return (4 if is_still else 1) * (8 if self.device.type == "cuda" else 1)
+
+    @torch.inference_mode()
+    def _predict(self, arrays: Mapping[str, np.ndarray]) -> list[Prediction]:
+        outputs = self.model.predict({name: to_tensor(array, self.device) for name, array in arrays.items()})
+        values = {name: value.float().cpu().numpy() for name, value in outputs.items()}
+        return [{name: value[row] for name, value in values.items()} for row in range(len(values["logit"]))]
+
+
+class Detector(Predictor):
+    """A run's model, ready to score arrays of your own. `dfpipe.load_detector` makes one."""
 
     def __init__(self, run: Run, model: Model, device: torch.device) -> None:
+        super().__init__(model, device)
         self.run = run
-        self.device = device
-        self._model = model
 
     def logits(self, frames: np.ndarray | None = None, spectra: np.ndarray | None = None) -> np.ndarray:
-        """Score a batch of clips.
+        """Score a batch of clips. A model that reads stills is shown each clip's middle frame as its still.
 
         Args:
             frames: uint8 RGB of shape (batch, 32, 224, 224, 3), or None if the model does not read frames.
@@ -42,23 +76,58 @@ class Detector:
             DfpipeError: An array that the model reads is missing, or has another type or shape.
         """
         given = {"frames": frames, "spectrum": spectra}
-        batch = {name: self._checked(name, given[name]) for name in self.run.inputs}
+        names = dict.fromkeys("frames" if name == "stills" else name for name in self.model.inputs)
+        batch = {name: self._checked(name, given[name]) for name in names}
         if len({len(array) for array in batch.values()}) > 1:
             raise DfpipeError("frames and spectra differ in length: pass one of each for every clip.")
-        clips = (dict(zip(batch, arrays, strict=True)) for arrays in zip(*batch.values(), strict=True))
-        return np.array([predict(self._model, clip, self.device)["logit"] for clip in clips], np.float32)
+        return self._clip_logits(
+            dict(zip(batch, arrays, strict=True)) for arrays in zip(*batch.values(), strict=True)
+        )
+
+    def still_logits(self, images: np.ndarray) -> np.ndarray:
+        """Score a batch of stills: square pictures of faces, aligned as `store.stills` has them.
+
+        Args:
+            images: uint8 RGB of shape (batch, side, side, 3), of any side.
+
+        Returns:
+            One logit of P(fake) for each still, of shape (batch,).
+
+        Raises:
+            DfpipeError: The model cannot judge a still alone, or the array has another type or shape.
+        """
+        if not self.scores_stills:
+            raise DfpipeError(
+                f"The {self.run.model} model needs clips, not stills: call logits(frames, spectra)."
+            )
+        array = np.asarray(images)
+        if (
+            array.dtype != np.uint8
+            or array.ndim != 4
+            or array.shape[2:] != (array.shape[1], 3)
+            or not array.shape[1]
+        ):
+            raise DfpipeError(
+                f"images is {array.dtype} of shape {array.shape}: pass uint8 of shape (batch, side, side, 3)."
+            )
+        size = (STILL_SIZE, STILL_SIZE)
+        stills = (
+            array
+            if self.model.resizes_stills
+            else (cv2.resize(it, size, interpolation=cv2.INTER_AREA) for it in array)
+        )
+        return np.array(
+            [it["logit"] for it in self.predict(({"stills": it} for it in stills), ["stills"])], np.float32
+        )
 
     def clip_logits(self, clips: Iterable[Clip]) -> np.ndarray:
-        """As `logits`, reading only the arrays that the model needs."""
-        return np.array([prediction["logit"] for prediction in self.predictions(clips)], np.float32)
+        """As `logits`, for a store's clips. It reads only the arrays that the model needs."""
+        return self._clip_logits(clip.arrays for clip in clips)
 
-    def predictions(self, clips: Iterable[Clip]) -> Iterator[Prediction]:
-        """For each clip its "logit", and the model's extras.
-
-        PwTF adds "part_boxes", (parts, 4): the left, top, right and bottom of its proposals in crop pixels.
-        The fused model adds "logit_spectrum" and "logit_frames", which add up to the logit.
-        """
-        return (predict(self._model, clip.arrays, self.device) for clip in clips)
+    def _clip_logits(self, clips: Iterable[Mapping[str, np.ndarray]]) -> np.ndarray:
+        if "stills" in self.model.inputs:
+            clips = ({**it, "stills": _middle_still(it["frames"])} for it in clips)
+        return np.array([it["logit"] for it in self.predict(clips, self.model.inputs)], np.float32)
 
     def _checked(self, name: str, given: np.ndarray | None) -> np.ndarray:
         argument = "frames" if name == "frames" else "spectra"
@@ -74,9 +143,10 @@ class Detector:
         return array
 
 
-def load_detector(run: Run | str | os.PathLike[str], *, device: Device = "auto") -> Detector:
-    """The detector of a finished run. Nothing is downloaded."""
-    run, chosen = open_run(run), choose_device(device)
+def load_detector(
+    run: Run | PathLike, *, device: Device = "auto", model: str | type | None = None
+) -> Detector:
+    [run], chosen = open_runs([run], [model] if model else []), choose_device(device)
     return Detector(run, load_model(run).to(chosen).for_inference(), chosen)
 
 
@@ -88,14 +158,13 @@ def choose_device(device: Device) -> torch.device:
     return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
 
 
-@torch.inference_mode()
-def predict(model: Model, arrays: Mapping[str, np.ndarray], device: torch.device) -> Prediction:
-    """One clip through a model in its inference form."""
-    batch = {name: to_tensor(arrays[name][None], device) for name in model.inputs}
-    return {name: value[0].float().cpu().numpy() for name, value in model.predict(batch).items()}
-
-
 def to_tensor(array: np.ndarray, device: torch.device) -> torch.Tensor:
     """Arrays travel to the device at their stored width; floats are widened there."""
     tensor = torch.from_numpy(np.require(array, requirements=("C", "W"))).to(device)
     return tensor.float() if tensor.is_floating_point() else tensor
+
+
+def _middle_still(frames: np.ndarray) -> np.ndarray:
+    return cv2.warpAffine(
+        frames[CLIP_FRAMES // 2], CROP_TO_STILL, (STILL_SIZE, STILL_SIZE), flags=cv2.INTER_CUBIC
+    )

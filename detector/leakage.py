@@ -32,7 +32,7 @@ def exposures(run: Run, store: Store | None = None, videos: Sequence[Video] = ()
             traces = store.fingerprint(stored[seen.sha256]).traces
             footage = replace(footage, fingerprint=replace(seen.fingerprint, traces=traces))
         yield Exposure(_USES[seen.role], seen.id, footage)
-    if calibration := load_calibration(run.path):
+    if calibration := load_calibration(run):
         for genuine in calibration.videos + calibration.earlier_videos:
             yield Exposure("calibrated on", genuine.name, genuine.footage)
     if store:

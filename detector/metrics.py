@@ -22,18 +22,6 @@ def to_probabilities(logits: ArrayLike) -> np.ndarray:
     return expit(np.asarray(logits, np.float64))
 
 
-def face_scores(tracks: ArrayLike, probabilities: ArrayLike) -> dict[int, float]:
-    """The mean of each face's clips, by track."""
-    faces, face_of_clip = np.unique(tracks, return_inverse=True)
-    means = np.bincount(face_of_clip, np.asarray(probabilities, np.float64)) / np.bincount(face_of_clip)
-    return dict(zip(faces.tolist(), means.tolist(), strict=True))
-
-
-def video_score(tracks: ArrayLike, probabilities: ArrayLike) -> float:
-    """The highest face, so that real faces beside a forged one do not hide it."""
-    return max(face_scores(tracks, probabilities).values())
-
-
 def auc(labels: ArrayLike, scores: ArrayLike) -> float:
     from sklearn.metrics import roc_auc_score
 
@@ -103,7 +91,7 @@ def branch_logits(prediction: Mapping[str, SupportsFloat]) -> dict[str, float]:
 
 def branch_shares(face: Sequence[Mapping[str, float]]) -> dict[str, Branch]:
     """From the `branch_logits` of a face's clips."""
-    parts = {name: fmean(clip[name] for clip in face) for name in face[0]}
+    parts = {name: fmean(clip.get(name, 0) for clip in face) for name in face[0]}
     total = sum(map(abs, parts.values()))
     return {
         name: Branch(part, abs(part) / total if total else 1 / len(parts)) for name, part in parts.items()

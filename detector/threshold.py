@@ -1,106 +1,111 @@
 """The threshold for a false-alarm rate, set on genuine videos, and the rate that it really supports.
 
-A video is judged by its peak: the highest mean over eight seconds of one face. The threshold is one of
-the genuine videos' own peaks, so the rate is a tolerance bound that assumes nothing about their shape.
+The threshold is one of the genuine videos' own peaks, so the rate is a tolerance bound that assumes nothing
+about the shape of their scores. A face is held against the versions of those videos that are of its own
+quality.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from statistics import NormalDist, median
+from typing import Any, Self
 
 import numpy as np
 from pydantic import BaseModel, PrivateAttr, ValidationError
-from scipy.special import betaincinv, expit, logit, ndtri
+from scipy.special import betaincinv, expit, logit
 
-from dfpipe.detector.metrics import video_score
 from dfpipe.detector.pages import formats
-from dfpipe.detector.runs import CALIBRATION_FILE, open_run
+from dfpipe.detector.quality import HEAVILY_COMPRESSED, TOLERANCE
+from dfpipe.detector.runs import CALIBRATION_FILE, Run
+from dfpipe.detector.scoring import SampleScore, by_person, mean_score
 from dfpipe.errors import DfpipeError
-from dfpipe.files import replace_file
+from dfpipe.files import make_folder, replace_file
 from dfpipe.fingerprint import Fingerprint
 from dfpipe.footage import Footage, independent_units
-from dfpipe.records import CLIP_FRAMES, Clip
+from dfpipe.records import CROP_SIZE
 
 VERSION = 2
 CONFIDENCE = 0.95
 FALSE_ALARMS = 0.05
 STRETCH_SECONDS = 8.0  # ten forged seconds hold a whole stretch, wherever the clips' borders fall
-
-
-class ScoredClip(BaseModel):
-    track: int
-    start_seconds: float
-    end_seconds: float
-    face_width: float
-    probability: float
-
-    @classmethod
-    def of(cls, clip: Clip, probability: float) -> Self:
-        return cls(
-            track=clip.track,
-            start_seconds=clip.start_seconds,
-            end_seconds=clip.end_seconds,
-            face_width=clip.face_width,
-            probability=probability,
-        )
+WHOLE = math.inf  # in place of those seconds: each person's mean
+_RATE_MARGIN, _WIDTH_MARGIN = 1.02, 1.1  # what measuring the same video twice may differ by
+_REPORTED_WIDTH = 80  # the narrowest face that others' measurements speak for
 
 
 @dataclass(frozen=True)
 class Stretch:
+    """A span of time, and one person's mean score in it."""
+
     start_seconds: float
     end_seconds: float
     score: float
 
 
-Scored = TypeVar("Scored", bound=ScoredClip)
+def stretches(person: Sequence[SampleScore], seconds: float) -> Iterator[Stretch]:
+    """Each longest run of one person's samples that fits in `seconds`; with 0, each sample.
 
-
-def by_face(clips: Sequence[Scored]) -> dict[int, list[Scored]]:
-    faces = defaultdict(list)
-    for clip in sorted(clips, key=lambda clip: (clip.start_seconds, clip.track)):
-        faces[clip.track].append(clip)
-    return dict(faces)
-
-
-def stretches(face: Sequence[ScoredClip], seconds: float) -> Iterator[Stretch]:
-    """Each longest run of one face's clips that fits in `seconds`; with 0, each clip."""
-    stop = 0
-    for start, first in enumerate(face):
+    A run that gaps or cuts leave less than half as full as the fullest is passed over: its mean would stray
+    more.
+    """
+    runs, stop = [], 0
+    for start, first in enumerate(person):
         previous_stop, stop = stop, max(stop, start + 1)
-        while stop < len(face) and face[stop].end_seconds - first.start_seconds <= seconds + 1e-3:
+        while stop < len(person) and person[stop].end_seconds - first.start_seconds <= seconds + 1e-3:
             stop += 1
         if stop > previous_stop:
-            score = float(np.mean([clip.probability for clip in face[start:stop]]))
-            yield Stretch(first.start_seconds, face[stop - 1].end_seconds, score)
+            runs.append(person[start:stop])
+    fullest = max(map(len, runs))
+    for run in runs:
+        if 2 * len(run) >= fullest:
+            yield Stretch(run[0].start_seconds, run[-1].end_seconds, mean_score(run))
 
 
-def peak(clips: Sequence[ScoredClip], seconds: float) -> float:
-    """The highest stretch of any face. It is never below the video's score, so one threshold serves both."""
-    whole = video_score([clip.track for clip in clips], [clip.probability for clip in clips])
-    return max(whole, *(part.score for face in by_face(clips).values() for part in stretches(face, seconds)))
+def peak(samples: Sequence[SampleScore], seconds: float) -> float:
+    """The highest stretch of any person. It is never below the video's score, so one threshold serves
+    both.
+    """
+    people = by_person(samples).values()
+    return max(
+        *map(mean_score, people), *(it.score for person in people for it in stretches(person, seconds))
+    )
 
 
-def chances(clips: Sequence[ScoredClip], seconds: float) -> float:
-    """How many separate stretches the faces fill. Each is a chance of a false alarm."""
+def chances(samples: Sequence[SampleScore], seconds: float) -> float:
+    """How many separate stretches the people fill. Each is a chance of a false alarm."""
     if not seconds:
-        return len(clips)
-    shown = (sum(clip.end_seconds - clip.start_seconds for clip in face) for face in by_face(clips).values())
+        return len(samples)
+    shown = (
+        sum(it.end_seconds - it.start_seconds for it in person) for person in by_person(samples).values()
+    )
     return sum(max(1, duration / seconds) for duration in shown)
 
 
-def frame_rate(clips: Sequence[ScoredClip]) -> float:
-    duration = float(np.median([clip.end_seconds - clip.start_seconds for clip in clips]))
-    return CLIP_FRAMES / max(duration, 1e-3)
+def face_width(samples: Sequence[SampleScore]) -> float:
+    return median(sample.face_width for sample in samples)
 
 
-def face_width(clips: Sequence[ScoredClip]) -> float:
-    return float(np.median([clip.face_width for clip in clips]))
+def frame_rate(samples: Sequence[SampleScore]) -> float | None:
+    """None where no score depends on it."""
+    rates = [rate for sample in samples if (rate := sample.frame_rate)]
+    return median(rates) if rates else None
 
 
-class GenuineVideo(BaseModel):
+class ScoredVersion(BaseModel):
+    """The scores of one video, as it is or re-encoded."""
+
+    clips: list[SampleScore]
+    quality: float | None = None  # format 1 did not measure it
+
+    def samples(self, *, stills_only: bool) -> list[SampleScore]:
+        return [sample.without_clip() for sample in self.clips] if stills_only else self.clips
+
+
+class GenuineVideo(ScoredVersion):
     """A video that a threshold was set on, with what it takes to know it again under another name."""
 
     name: str
@@ -110,22 +115,39 @@ class GenuineVideo(BaseModel):
     motion: list[float]  # of its first clip
     traces: tuple[str, ...] = ()
     source: str | None = None  # the same for copies of one video; by default its group
-    clips: list[ScoredClip]
+    reencoded: list[ScoredVersion] = []
 
     @classmethod
-    def of(cls, name: str, footage: Footage, clips: Sequence[ScoredClip], *, source: str) -> Self:
+    def of(cls, name: str, footage: Footage, versions: Sequence[ScoredVersion], *, source: str) -> Self:
+        """`versions` are the video as it is, and then its re-encodings."""
         assert footage.fingerprint
-        texts: dict[str, Any] = {"name": name, "group": footage.group, "source": source}
-        return cls(
-            **{key: text.encode(errors="replace").decode() for key, text in texts.items()}
-            | vars(footage.fingerprint),
-            sha256=footage.sha256,
-            clips=list(clips),
-        )
+        texts = {"name": name, "group": footage.group, "source": source}
+        fields: dict[str, Any] = {key: text.encode(errors="replace").decode() for key, text in texts.items()}
+        fields |= vars(footage.fingerprint) | dict(versions[0])
+        return cls(**fields, sha256=footage.sha256, reencoded=list(versions[1:]))
 
     @property
     def footage(self) -> Footage:
         return Footage(self.group, self.sha256, Fingerprint(self.thumbnail, self.motion, self.traces))
+
+
+class ReportedRate(BaseModel):
+    """What others measured at one threshold on a person's mean, for a detector that we cannot run
+    ourselves.
+    """
+
+    threshold: float
+    genuine: tuple[int, int]  # above the threshold, and in all
+    fakes: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What a face has to share with the genuine videos that it is held against."""
+
+    seconds: float = STRETCH_SECONDS  # over which its scores are averaged
+    quality: float | None = None  # None stands for the genuine videos as they are
+    stills_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -134,16 +156,24 @@ class OperatingPoint:
     false_alarms: float  # the rate that holds with 95 % confidence; it may exceed the one asked for
     asked: float
     chances: float  # of a false alarm, where a typical calibration video has 1
+    num_sources: int  # that it rests on
+    detected: tuple[int, int] | None  # of the known fakes of this kind: how many lie above it, of how many
 
 
 class Calibration(BaseModel):
+    """The scores from which a run's thresholds follow. `describe()` says what they support."""
+
     version: int = VERSION
     data: str  # reads on from "set on 12 genuine videos of ", such as "the validation split of ff++"
     videos: list[GenuineVideo]
     false_alarms: float = FALSE_ALARMS  # the rate to aim for unless another is asked for
     earlier_videos: list[GenuineVideo] = []  # of thresholds since replaced; they stay unfit as tests
     checkpoints: int = 1  # that these same videos helped to choose among
-    _summaries: dict[float, tuple[np.ndarray, float]] = PrivateAttr(default_factory=dict)
+    fakes: list[list[ScoredVersion]] = []  # that the run did not train on, each as it is and re-encoded
+    reported: list[ReportedRate] = []  # in place of `videos`, the highest threshold first
+    earlier_threshold: float | None = None
+    _usual_chances: dict[float, float] = PrivateAttr(default_factory=dict)
+    _peaks: dict[tuple[int, float, bool], float] = PrivateAttr(default_factory=dict)
 
     @property
     def num_sources(self) -> int:
@@ -160,79 +190,191 @@ class Calibration(BaseModel):
         """The bound must hold for every checkpoint that might have been kept, so they share the 5 %."""
         return (1 - CONFIDENCE) / self.checkpoints
 
-    @cached_property
-    def frame_rates(self) -> tuple[float, float]:
-        rates = [frame_rate(video.clips) for video in self.videos]
-        return min(rates), max(rates)
-
-    @cached_property
-    def face_widths(self) -> tuple[float, float]:
-        widths = [face_width(face) for video in self.videos for face in by_face(video.clips).values()]
-        return min(widths), max(widths)
+    def times(self, samples: Sequence[SampleScore], seconds: float) -> float:
+        """How many times the chances of a false alarm those samples have, beside a usual calibration
+        video.
+        """
+        if seconds not in self._usual_chances:
+            self._usual_chances[seconds] = median(
+                [chances(video.clips, seconds) for video in self.videos] or [1]
+            )
+        return max(1.0, chances(samples, seconds) / self._usual_chances[seconds])
 
     def operating_point(
-        self,
-        false_alarms: float | None = None,
-        *,
-        clips: Sequence[ScoredClip] = (),
-        seconds: float = STRETCH_SECONDS,
+        self, false_alarms: float | None = None, *, times: float = 1, kind: Kind | None = None
     ) -> OperatingPoint:
-        """The threshold for a video like the calibration's own, or for the one that has these `clips`."""
-        asked = self.false_alarms if false_alarms is None else false_alarms
-        peaks, usual_chances = self._summary(seconds)
-        times = max(1.0, chances(clips, seconds) / usual_chances)
-        count = len(peaks)
-        rank = np.arange(1, count + 1)
-        usual_rates = betaincinv(rank, count - rank + 1, 1 - self.risk)
+        """The threshold for a video like the calibration's own, or for one of that `kind` with `times` the
+        chances.
+        """
+        asked, kind = false_alarms or self.false_alarms, kind or Kind()
+        if self.reported:
+            thresholds, count = np.array([it.threshold for it in self.reported]), self.reported[0].genuine[1]
+            above = np.array([it.genuine[0] for it in self.reported])
+        else:
+            # Where no genuine video is of its kind, `misfit` says so, and the threshold is only a guide.
+            thresholds = np.sort(self._source_peaks(kind) or self._source_peaks(Kind(kind.seconds)))[::-1]
+            above, count = np.arange(len(thresholds)), len(thresholds)
+        usual_rates = betaincinv(above + 1, count - above, 1 - self.risk)
         rates = 1 - (1 - usual_rates) ** times
         chosen = max(0, int(np.searchsorted(rates, asked, side="right")) - 1)
-        threshold = float(peaks[chosen])
+        threshold = float(thresholds[chosen])
         shortfall = rates[0] > asked and times * usual_rates[0] / max(asked, usual_rates[0])
-        if shortfall > 1 and count > 1:
+        if shortfall > 1 and count > 1 and not self.reported:
             # No genuine peak is high enough for so many chances, so go on along a normal tail in logits.
             # That is an estimate: it lowers the true rate, and the stated one takes no credit for it.
-            logits = logit(np.clip(peaks, 1e-300, 1 - 1e-15))
-            rise = logits.std(ddof=1) * (ndtri(1 / (count + 1)) - ndtri(1 / (count + 1) / shortfall))
+            logits, quantile = logit(np.clip(thresholds, 1e-300, 1 - 1e-15)), NormalDist().inv_cdf
+            rise = logits.std(ddof=1) * (quantile(1 / (count + 1)) - quantile(1 / (count + 1) / shortfall))
             threshold = max(threshold, float(expit(logits[0] + rise)))
-        return OperatingPoint(threshold, float(rates[chosen]), asked, times)
+        detected = self.reported[chosen].fakes if self.reported else self._detected(threshold, kind)
+        return OperatingPoint(threshold, float(rates[chosen]), asked, times, count, detected)
 
-    def _summary(self, seconds: float) -> tuple[np.ndarray, float]:
-        """Each source's peak, highest first, and the median video's chances."""
-        if seconds not in self._summaries:
-            peaks: dict[str, float] = defaultdict(float)
-            for unit, video in zip(self.units, self.videos, strict=True):
-                peaks[unit] = max(peaks[unit], peak(video.clips, seconds))
-            usual = float(np.median([chances(video.clips, seconds) for video in self.videos]))
-            self._summaries[seconds] = np.sort(list(peaks.values()))[::-1], usual
-        return self._summaries[seconds]
+    def misfit(
+        self, person: Sequence[SampleScore], quality: float | None, *, is_brief: bool = False
+    ) -> str | None:
+        """How a face lies outside what was calibrated, if it does."""
+        width = face_width(person)
+        if self.reported and is_brief:
+            return (
+                "a single picture or a brief glimpse strays further than the videos on which the "
+                "threshold was measured"
+            )
+        if self.reported and width < _REPORTED_WIDTH:
+            return (
+                f"the face is {width:.0f} pixels wide, and the threshold was measured for "
+                f"{_REPORTED_WIDTH} or more"
+            )
+        if quality is not None and not self._covers(quality):
+            return "the face is more compressed or blurred than those that the threshold was set on"
+        if self.reported:
+            return None
+        narrowest, widest = self._face_widths
+        # Past the crop's own size, a larger face shows the model nothing new.
+        if not narrowest / _WIDTH_MARGIN <= width or min(width, CROP_SIZE) > widest * _WIDTH_MARGIN:
+            return (
+                f"a face size of {width:.0f} pixels is outside the {_range(narrowest, widest)} that the "
+                "threshold was set on"
+            )
+        if not self.covers_rate(rate := frame_rate(person)):
+            return (
+                f"its frame rate, {rate:.3g} a second, is outside the {_range(*self._frame_rates)} that "
+                "the threshold was set on"
+            )
+        return None
+
+    def covers_rate(self, rate: float | None) -> bool:
+        slowest, fastest = self._frame_rates
+        return rate is None or slowest / _RATE_MARGIN <= rate <= fastest * _RATE_MARGIN
 
     def describe(self, false_alarms: float | None = None) -> str:
-        point, count = self.operating_point(false_alarms), len(self.videos)
-        sources = f" ({self.num_sources} independent)" if self.num_sources < count else ""
-        text = (
-            f"Threshold {formats.score(point.threshold)}, set on {formats.count(count, 'genuine video')}"
-            f"{sources} of {self.data}: at most {point.false_alarms:.1%} false alarms on videos like those, "
-            f"with {CONFIDENCE:.0%} confidence."
+        """Say where the threshold comes from and what it supports.
+
+        Args:
+            false_alarms: The rate to aim for. Default: the one that it was calibrated for.
+
+        Returns:
+            A few sentences.
+        """
+        point = self.operating_point(false_alarms)
+        text = f"Threshold {formats.score(point.threshold)}, "
+        if self.reported:
+            above, total = next(it.genuine for it in self.reported if it.threshold == point.threshold)
+            text += (
+                f"on a person's mean. It rests on {self.data}, in which {above} of {total} genuine videos "
+                "lay above it"
+            )
+        else:
+            sources = f" ({self.num_sources} independent)" if self.num_sources < len(self.videos) else ""
+            text += f"set on {formats.count(len(self.videos), 'genuine video')}{sources} of {self.data}"
+        text += (
+            f": at most {point.false_alarms:.1%} false alarms on videos like those, with {CONFIDENCE:.0%} "
+            "confidence."
         )
         if self.checkpoints > 1:
             text += f" The bound allows for their having also chosen among {self.checkpoints} checkpoints."
         if point.false_alarms > point.asked:
-            needed = int(np.ceil(np.log(self.risk) / np.log1p(-point.asked)))
+            needed = math.ceil(math.log(self.risk) / math.log1p(-point.asked))
             text += f" That is too few videos for the {100 * point.asked:g}% asked for, which takes {needed}."
+        if any(video.reencoded for video in self.videos):
+            text += " They were also re-encoded, to set thresholds for lower qualities."
+        if point.detected:
+            text += " It catches {} of {} known fakes".format(*point.detected)
+            before = self.earlier_threshold is not None and self._detected(self.earlier_threshold, Kind())
+            text += f", where the threshold before it caught {before[0]}." if before else "."
         return text
 
-    def save(self, run_folder: Path) -> None:
-        replace_file(run_folder / CALIBRATION_FILE, self.model_dump_json())
+    def save(self, folder: Path) -> None:
+        everything = {"clips": {"__all__": {"branches"}}}
+        videos = {"__all__": everything | {"reencoded": {"__all__": everything}}}
+        exclude: Any = {
+            "videos": videos,
+            "earlier_videos": videos,
+            "fakes": {"__all__": {"__all__": everything}},
+        }
+        replace_file(make_folder(folder) / CALIBRATION_FILE, self.model_dump_json(exclude=exclude))
+
+    @cached_property
+    def _versions(self) -> list[ScoredVersion]:
+        return [version for video in self.videos for version in (video, *video.reencoded)]
+
+    @cached_property
+    def _face_widths(self) -> tuple[float, float]:
+        widths = [face_width(person) for it in self._versions for person in by_person(it.clips).values()]
+        return min(widths), max(widths)
+
+    @cached_property
+    def _frame_rates(self) -> tuple[float, float]:
+        rates = [rate for video in self.videos if (rate := frame_rate(video.clips))]
+        return min(rates, default=0), max(rates, default=0)
+
+    def _covers(self, quality: float) -> bool:
+        known = [version.quality for version in self._versions if version.quality is not None]
+        return quality >= (min(known) - TOLERANCE if known else HEAVILY_COMPRESSED)
+
+    def _source_peaks(self, kind: Kind) -> list[float]:
+        """Each source's highest peak among its versions of that kind."""
+        peaks: dict[str, float] = defaultdict(float)
+        for unit, video in zip(self.units, self.videos, strict=True):
+            for version in _of_quality([video, *video.reencoded], kind.quality):
+                peaks[unit] = max(peaks[unit], self._peak(version, kind))
+        return list(peaks.values())
+
+    def _detected(self, threshold: float, kind: Kind) -> tuple[int, int] | None:
+        nearest = [version for fake in self.fakes for version in _of_quality(fake, kind.quality)[:1]]
+        return (sum(self._peak(it, kind) > threshold for it in nearest), len(nearest)) if nearest else None
+
+    def _peak(self, version: ScoredVersion, kind: Kind) -> float:
+        if (key := (id(version), kind.seconds, kind.stills_only)) not in self._peaks:
+            self._peaks[key] = peak(version.samples(stills_only=kind.stills_only), kind.seconds)
+        return self._peaks[key]
+
+
+def _of_quality(versions: Sequence[ScoredVersion], quality: float | None) -> list[ScoredVersion]:
+    """A video's versions of about that quality, the nearest first. Failing those, its best one that is
+    worse.
+    """
+    if quality is None or versions[0].quality is None:
+        return [versions[0]]
+    gaps = [(it.quality - quality, it) for it in versions if it.quality is not None]
+    no_better = sorted((gap for gap in gaps if gap[0] <= TOLERANCE), key=lambda gap: abs(gap[0]))
+    return [it for place, (gap, it) in enumerate(no_better) if not place or gap >= -TOLERANCE]
+
+
+def _range(low: float, high: float) -> str:
+    return " to ".join(dict.fromkeys([f"{low:.0f}", f"{high:.0f}"]))
 
 
 class _Versioned(BaseModel):
     version: int
 
 
-def load_calibration(run_folder: Path) -> Calibration | None:
-    """None where the run has no threshold, as with imported weights."""
-    path = run_folder / CALIBRATION_FILE
-    if not path.exists():
+def load_calibration(run: Run) -> Calibration | None:
+    """None where the run has no threshold. For a ready detector, the user's own comes before the shipped
+    one.
+    """
+    path = next(
+        filter(Path.exists, (folder / CALIBRATION_FILE for folder in (run.own_folder, run.path))), None
+    )
+    if not path:
         return None
     text = path.read_bytes()
     try:
@@ -241,7 +383,11 @@ def load_calibration(run_folder: Path) -> Calibration | None:
         calibration = Calibration.model_validate_json(text)
     except ValidationError as error:
         raise DfpipeError(f"{path} is damaged: delete it and run `dfpipe calibrate`.") from error
-    if version == 1 and calibration.data.startswith("the validation split"):
-        calibration.checkpoints = open_run(run_folder).num_checkpoints
+    if version == 1:  # it kept neither the count of checkpoints nor the fakes, but its run did
+        if calibration.data.startswith("the validation split"):
+            calibration.checkpoints = run.num_checkpoints
+        blank: dict[str, Any] = {"track": 0, "start_seconds": 0, "end_seconds": 1, "face_width": 0}
+        scores = [video.score for video in run.videos if video.label == "fake" and video.score is not None]
+        calibration.fakes = [[ScoredVersion(clips=[SampleScore(**blank, probability=it)])] for it in scores]
     calibration.version = VERSION
     return calibration

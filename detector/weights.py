@@ -4,35 +4,45 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import torch
+from pydantic import ValidationError
 from safetensors.torch import load_file, save
 
+from dfpipe.detector.hub import fetch_checked
 from dfpipe.detector.models import model_class
 from dfpipe.detector.models.base import Model
+from dfpipe.detector.models.custom import custom_class
+from dfpipe.detector.models.gend import AUTHORS_FILE
 from dfpipe.detector.runs import RECORD_FILE, WEIGHTS_FILE, Run
 from dfpipe.errors import DfpipeError
 from dfpipe.files import file_sha256, replace_file
 
 
 def save_weights(state: Mapping[str, torch.Tensor], folder: Path) -> None:
-    replace_file(folder / WEIGHTS_FILE, save({key: value.contiguous() for key, value in state.items()}))
+    replace_file(
+        folder / WEIGHTS_FILE,
+        save({key: value.clone(memory_format=torch.contiguous_format) for key, value in state.items()}),
+    )
 
 
 def load_model(run: Run) -> Model:
     """The run's model as it was trained, on the CPU."""
-    if not run.weights_path.is_file() or file_sha256(run.weights_path) != run.weights_sha256:
-        raise DfpipeError(f"{run.weights_path} is missing or altered: restore the run, or train again.")
-    kind = model_class(run.model)
+    path = fetch_checked(AUTHORS_FILE) if run.ready == "gend" else run.weights_path
+    if run.ready != "gend" and not (path.is_file() and file_sha256(path) == run.weights_sha256):
+        raise DfpipeError(f"{path} is missing or altered: restore the run, or train again.")
+    kind = custom_class(run.custom) if run.custom else model_class(run.model)
+    cause = f"does not fit {run.code}" if run.custom else "does not describe the run's weights"
+    unfit = DfpipeError(f"{run.path / RECORD_FILE} {cause}: restore the run and its model, or train again.")
     try:
-        config = type(kind.presets[run.size]).model_validate(run.config)
-        with torch.device("meta"):  # random weights would cost seconds, and move the caller's generator
-            model = kind(config)
-        model.load_weights(load_file(run.weights_path))
-        if model.inputs != run.inputs:
-            raise ValueError("the inputs are another model's")
-    except DfpipeError:
-        raise
-    except (ValueError, RuntimeError) as error:  # pydantic's, and torch's for a state dict that does not fit
-        raise DfpipeError(
-            f"{run.path / RECORD_FILE} does not describe the run's weights: restore the run, or train again."
-        ) from error
+        config = type(kind.preset(run.size)).model_validate(run.config)
+    except ValidationError as error:
+        raise unfit from error
+    # Random weights would cost seconds. But a user's model may hold tensors that are not in its state dict.
+    with torch.random.fork_rng([]), torch.device("cpu" if run.custom else "meta"):
+        model = kind.build(config)
+    try:
+        model.load_weights(load_file(path))
+    except RuntimeError as error:  # torch's word for a state dict that does not fit
+        raise unfit from error
+    if tuple(model.inputs) != run.inputs:
+        raise unfit
     return model.eval()

@@ -10,6 +10,7 @@ from itertools import pairwise
 import cv2
 import numpy as np
 
+from dfpipe.detector.images import decode_jpeg, encode_jpeg
 from dfpipe.records import CROP_SIZE
 
 # What tools replace, as the left half of an outline in crop pixels, top to bottom, and how often it is drawn.
@@ -28,7 +29,7 @@ _ODDS = {"blur": 0.25, "rescale": 0.4, "noise": 0.3, "compress": 0.6}
 def self_blend(frames: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """uint8 (T, 224, 224, 3) to the same."""
     count = len(frames)
-    outline, path = _draw_outline(random), _follow_face(frames)
+    outline, path = draw_outline(random), _follow_face(frames)
     tremble = random.uniform(0.2, 1) * _wander(random, (count, 2, 3)) * (0.008, 0.008, 1.0)
     offset = random.normal(0, 1, (2, 3)) * (0.025, 0.02, 2.0)
     bend = cv2.resize(
@@ -40,7 +41,7 @@ def self_blend(frames: np.ndarray, random: np.random.Generator) -> np.ndarray:
         cv2.INTER_CUBIC,
     )
     grid = np.dstack(np.meshgrid(*2 * [np.arange(CROP_SIZE, dtype=np.float32) - _CENTRE])) + bend
-    colours = _draw_colours(frames, random)
+    colours = draw_colours(frames[::8, 80:150:4, 70:154:4].mean(axis=(0, 1, 2)), count, random)
     side = int(np.exp(random.uniform(np.log(48), np.log(180))))
     enlarge = int(random.choice([cv2.INTER_LINEAR, cv2.INTER_CUBIC]))
     sharpen = random.uniform(0.3, 1.2) if random.random() < 0.25 else 0
@@ -59,7 +60,7 @@ def self_blend(frames: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return blended
 
 
-def _draw_outline(random: np.random.Generator) -> np.ndarray:
+def draw_outline(random: np.random.Generator) -> np.ndarray:
     """The copy's weight, 0..1, with a seam from sharp to soft."""
     left = np.array(_REGIONS[random.choice(len(_REGIONS), p=[odds for odds, _ in _REGIONS])][1])
     points = np.concatenate([left, (left * (-1, 1) + (CROP_SIZE, 0))[::-1]])
@@ -80,19 +81,16 @@ def _follow_face(frames: np.ndarray) -> np.ndarray:
     return (path - path.mean(axis=0)).clip(-CROP_SIZE / 6, CROP_SIZE / 6)
 
 
-def _draw_colours(frames: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """(T, 3, 4): for each frame, an affine map of RGB that moves the skin's mean colour only a little."""
-    skin = frames[::8, 80:150:4, 70:154:4].mean(axis=(0, 1, 2))
+def draw_colours(skin: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """(count, 3, 4): for each frame, an affine map of RGB that moves the skin's mean colour only a little."""
     strength = random.uniform(0.4, 1.4)
     saturation = 1 + strength * random.uniform(-0.3, 0.15)
     contrast = 1 + strength * random.uniform(-0.3, 0.15)
     matrix = contrast * (saturation * np.eye(3) + (1 - saturation) / 3)
     tint = 1 + strength * (random.normal(0, 0.05) + random.normal(0, 0.025, 3))
-    flicker = random.uniform(0, 0.02) * (
-        _wander(random, (len(frames), 1)) + _wander(random, (len(frames), 3)) / 3
-    )
+    flicker = random.uniform(0, 0.02) * (_wander(random, (count, 1)) + _wander(random, (count, 3)) / 3)
     shifts = skin * (tint + flicker) - matrix @ skin
-    return np.dstack([np.broadcast_to(matrix, (len(frames), 3, 3)), shifts])
+    return np.dstack([np.broadcast_to(matrix, (count, 3, 3)), shifts])
 
 
 def _wander(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -138,17 +136,12 @@ def _compress(images: list[np.ndarray], quality: int) -> list[np.ndarray]:
     """As a video codec does, code each frame's change from the last. Small changes are lost, so that still
     parts freeze, where a JPEG of each frame would make them flicker.
     """
-    coded = [_jpeg(images[0], quality)]
+    coded = [jpeg(images[0], quality)]
     for image in images[1:]:
-        change = _jpeg(cv2.addWeighted(image, 1, coded[-1], -1, 128), quality)
+        change = jpeg(cv2.addWeighted(image, 1, coded[-1], -1, 128), quality)
         coded.append(cv2.addWeighted(coded[-1], 1, change, 1, -128))
     return coded
 
 
-def _jpeg(image: np.ndarray, quality: int) -> np.ndarray:
-    _, data = cv2.imencode(
-        ".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, quality]
-    )
-    decoded = cv2.imdecode(data, cv2.IMREAD_COLOR_RGB)
-    assert decoded is not None
-    return decoded
+def jpeg(image: np.ndarray, quality: int) -> np.ndarray:
+    return decode_jpeg(encode_jpeg(image, quality))

@@ -9,28 +9,34 @@ from torch.utils.data import Dataset
 
 from dfpipe.detector.data.selection import select_videos
 from dfpipe.detector.inference import to_tensor
+from dfpipe.detector.scoring import nearest_still
 from dfpipe.errors import DfpipeError
 from dfpipe.pipeline.extraction.refresh import Catalogue
+from dfpipe.pipeline.faces.people import is_fit
 from dfpipe.pipeline.store.reader import Store, open_store
-from dfpipe.records import DEFAULT_COMPRESSION, Split, Video
+from dfpipe.records import DEFAULT_COMPRESSION, Clip, Split, Still, Video
 from dfpipe.terminal import abbreviate
 
-Array = Literal["frames", "spectrum"]
+Array = Literal["frames", "spectrum", "stills"]
+_PARTS = (*get_args(Split), "all")
 
 
 class ClipDataset(Dataset[dict[str, Any]]):
-    """A store's clips as a torch Dataset, for training loops of your own.
+    """A store's clips or stills as a torch Dataset, for training loops of your own.
 
-    An item has the chosen arrays, `label` (1.0 for a fake), `video` (its id) and `track`. The attribute
-    `videos` lists the videos, and for `test` it includes those that gave no clip.
+    An item has the chosen arrays, `label` (1.0 for a fake, and NaN where it is not known), `video` (its id),
+    `group`, `track` and `start_frame`. With `arrays=["stills"]` an item is a still. Otherwise it is a clip,
+    and its "stills" is the one nearest to its middle. The attribute `videos` lists the videos, and for "test"
+    and
+    "all" it includes those that gave no item.
 
     Args:
         store: The store, or its folder.
         dataset: The data set's name, as `info` shows it.
         split: "train" and "val" are the videos that `dfpipe train` would take, so none shares footage with a
-            test video, and "train" has only main faces. "test" is the test videos.
+            test video, and "train" has only main faces. "test" is the test videos, and "all" is every video.
         compression: Default: c23, where the data set has several.
-        arrays: Which of "frames" (uint8) and "spectrum" (float32) to read.
+        arrays: Which of "frames" (uint8), "spectrum" (float32) and "stills" (uint8) to read.
 
     Raises:
         DfpipeError: The store has no such videos, or their files have changed since they were extracted.
@@ -41,33 +47,56 @@ class ClipDataset(Dataset[dict[str, Any]]):
         store: Store | str | Path,
         *,
         dataset: str,
-        split: Split = "train",
+        split: Split | Literal["all"] = "train",
         compression: str | None = None,
         arrays: Sequence[Array] = ("frames", "spectrum"),
     ) -> None:
-        if split not in get_args(Split):
-            raise DfpipeError(f"split must be train, val or test, not {split!r}.")
+        if split not in _PARTS:
+            raise DfpipeError(f"split must be one of {', '.join(_PARTS)}, not {split!r}.")
         if not set(arrays) <= set(get_args(Array)):
-            raise DfpipeError(f"arrays must be a list of 'frames' and 'spectrum', not {arrays!r}.")
+            raise DfpipeError(f"arrays must be a list of 'frames', 'spectrum' and 'stills', not {arrays!r}.")
         self._store, dataset = _up_to_date(store, dataset)
         self._arrays: Sequence[str] = arrays
-        self.videos = _videos(self._store, dataset, split, compression)
+        self._main_only = split == "train"
+        self.videos = _videos(self._store, dataset, split, compression, arrays)
         # Places and not Clips, which would take gigabytes for a whole data set.
-        self._places: list[tuple[Video, int]] = []
-        self._clips = self._store.main_clips if split == "train" else self._store.clips
-        for video in self.videos:
-            count = len(self._clips(video)) if split == "train" else video.num_clips
-            self._places += [(video, place) for place in range(count)]
+        self._places = [(video, place) for video in self.videos for place in range(len(self._samples(video)))]
 
     def __len__(self) -> int:
         return len(self._places)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         video, place = self._places[index]
-        clip = self._clips(video)[place]
-        arrays = {name: to_tensor(clip.arrays[name], torch.device("cpu")) for name in self._arrays}
-        label = torch.tensor(video.label == "fake", dtype=torch.float32)
-        return {**arrays, "label": label, "video": video.id, "track": clip.track}
+        sample = self._samples(video)[place]
+        arrays = {name: sample.arrays[name] for name in self._arrays if name in sample.arrays}
+        if isinstance(sample, Clip) and "stills" in self._arrays:
+            arrays["stills"] = nearest_still(
+                sample, (it for it in self._store.stills(video) if it.track == sample.track)
+            ).image
+        return {
+            **{name: to_tensor(array, torch.device("cpu")) for name, array in arrays.items()},
+            "label": torch.tensor(float(video.label == "fake") if video.label else torch.nan),
+            "video": video.id,
+            "group": video.group,
+            "track": sample.track,
+            "start_frame": sample.start_frame if isinstance(sample, Clip) else sample.frame,
+        }
+
+    def _samples(self, video: Video) -> Sequence[Clip | Still]:
+        """Those of the faces that count, as in `train` and `report`."""
+        store, needs_stills = self._store, "stills" in self._arrays
+        if not (video.num_stills if needs_stills else video.num_clips):
+            return []
+        samples: Sequence[Clip | Still] = (
+            store.stills(video) if list(self._arrays) == ["stills"] else store.clips(video)
+        )
+        people = [person for person in store.people(video) if not person.reason][
+            : 1 if self._main_only else None
+        ]
+        tracks = {track for person in people for track in person.tracks}
+        if needs_stills:
+            tracks &= {still.track for still in store.stills(video)}
+        return [sample for sample in samples if sample.track in tracks and is_fit(sample)]
 
 
 def _up_to_date(path: Store | str | Path, dataset: str) -> tuple[Store, str]:
@@ -87,17 +116,19 @@ def _up_to_date(path: Store | str | Path, dataset: str) -> tuple[Store, str]:
     return open_store(path), stored.name
 
 
-def _videos(store: Store, dataset: str, split: Split, compression: str | None) -> list[Video]:
-    if split != "test":
-        selection = select_videos(
-            store, datasets=[dataset], compressions=[compression] if compression else []
+def _videos(
+    store: Store, dataset: str, split: str, compression: str | None, arrays: Sequence[str]
+) -> list[Video]:
+    if split in ("train", "val"):
+        data = select_videos(
+            store, datasets=[dataset], compressions=[compression] if compression else [], inputs=arrays
         )
-        return selection.train if split == "train" else selection.val
+        return data.train if split == "train" else data.val
     wanted = None, compression or DEFAULT_COMPRESSION
-    tests = [video for video in store.videos(dataset) if video.split == "test" and not video.perturbation]
-    if videos := [video for video in tests if video.label and video.compression in wanted]:
+    clean = [it for it in store.videos(dataset) if not it.perturbation and it.compression in wanted]
+    if videos := [video for video in clean if split == "all" or (video.split == "test" and video.label)]:
         return videos
     raise DfpipeError(
-        f"{store.path} has no test video of {dataset!r}: extract them, "
+        f"{store.path} has no {'test ' * (split == 'test')}video of {dataset!r}: extract them, "
         f"or choose from {', '.join(store.listings())}."
     )

@@ -1,32 +1,20 @@
-"""Balanced batches that depend only on the seed and the step, read ahead of the model.
+"""Balanced batches that depend only on the seed and the step.
 
-An epoch is one random clip of each video of the commoner class, and as many of the rarer class, whose
-videos take turns. It is rounded up to whole batches. Self-blended clips take the turns of some of the
-fakes, and with `pairs` each fake brings its own real clip.
+An epoch is `samples_per_video` random samples of each video of the commoner class, and as many of the rarer
+class, whose videos take turns. It is rounded up to whole batches. Self-blended samples take the turns of some
+of the fakes, and with `pairs` each fake brings its own real sample.
 """
 
 import math
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
-import torch
 
-from dfpipe.detector.data.augment import degrade, self_blend
-from dfpipe.detector.inference import to_tensor
-from dfpipe.detector.models.base import Batch
-from dfpipe.pipeline.spectrum.cpu import spectrum
-from dfpipe.pipeline.store.reader import Store
-from dfpipe.records import CLIP_FRAMES, Clip, Residual, Video
-
-MASK_SHAPE = (CLIP_FRAMES, 14, 14)
-_WIDTH_AXIS = {"frames": 3, "spectrum": 3, "mask": 3}  # in a batch
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
+from dfpipe.detector.data.stills import Augmentation
+from dfpipe.detector.models.base import Config
+from dfpipe.records import Video
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,32 +22,37 @@ class Sample:
     """One item of a batch before it is read: which video, which moment, and what is to be done to it."""
 
     video: Video
-    position: float  # 0..1 among the clips of its main face
+    position: float  # 0..1 among the clips or stills of its main face
     flip: bool
     seed: int = 0  # of what is done to its pixels; the two of a pair share it
     blend: bool = False  # a real video, to be forged
     degrade: bool = False
     beside: Video | None = None  # a fake made from this video, whose `position` gives the moment to show
+    augment: Augmentation = "none"
 
 
 class BatchSampler:
-    """`pairs`, `self_blend` and `degrade` are those of `Config`."""
+    """Draws each epoch's batches from the training videos, as the settings ask."""
 
-    def __init__(
-        self,
-        videos: Sequence[Video],
-        *,
-        batch_size: int,
-        seed: int,
-        flip: bool,
-        pairs: bool = False,
-        self_blend: float = 0,
-        degrade: float = 0,
-    ) -> None:
+    def __init__(self, videos: Sequence[Video], config: Config, *, seed: int) -> None:
+        self._config, self._seed, self._batch_size, self._pairs = (
+            config,
+            seed,
+            config.batch_size,
+            config.pairs,
+        )
+        self._copies: dict[str | None, dict[str, Video]] = defaultdict(dict)  # by hash and perturbation
+        if config.perturbed_share is not None:
+            for video in videos:
+                if video.perturbation:
+                    self._copies[video.sha256][video.perturbation] = video
+            videos = [video for video in videos if not video.perturbation]
         self._classes = [[video for video in videos if video.label == label] for label in ("real", "fake")]
-        self._batch_size, self._seed, self._flip = batch_size, seed, flip
-        self._pairs, self._self_blend, self._degrade = pairs, self_blend, degrade
-        self.steps_per_epoch = math.ceil(2 * max(map(len, self._classes)) / batch_size)
+        self._self_blend = config.self_blend if self._classes[1] else 1
+        self._classes[1] = self._classes[1] or [replace(video, label="fake") for video in self._classes[0]]
+        self.steps_per_epoch = math.ceil(
+            2 * config.samples_per_video * max(map(len, self._classes)) / config.batch_size
+        )
         reals, fakes = self._classes
         # By group, not data set: a video that two data sets share trains under one of their names.
         by_path = {(video.group, video.path, video.perturbation): video for video in reals}
@@ -97,25 +90,35 @@ class BatchSampler:
             [members[index] for index in np.resize(random.permutation(len(members)), share)]
             for members, share in zip(self._classes, (size // 2, size - size // 2), strict=True)
         )
+        if self._config.balance_methods:
+            counts = Counter(video.method or video.dataset for video in self._classes[1])
+            odds = np.array([counts[video.method or video.dataset] ** -0.5 for video in self._classes[1]])
+            fakes = [
+                self._classes[1][index] for index in random.choice(len(odds), len(fakes), p=odds / odds.sum())
+            ]
+        drawn: list[Sequence[Sample]]
         if self._pairs:
-            samples = [
-                sample
-                for index in random.permutation(len(fakes))
-                for sample in self._pair(reals[index], fakes[index], random)
+            drawn = [
+                self._pair(reals[index], fakes[index], random) for index in random.permutation(len(fakes))
             ]
         else:
             videos = reals + fakes
-            samples = [self._sample(videos[index], random) for index in random.permutation(size)]
+            drawn = [[self._sample(videos[index], random)] for index in random.permutation(size)]
+        samples = [sample for together in drawn for sample in self._perturbed(together)]
         batches = [samples[start : start + self._batch_size] for start in range(0, size, self._batch_size)]
         if self._pairs:  # passes take every n-th clip, and BatchNorm must not find one class in a pass
             batches = [[batch[index] for index in random.permutation(len(batch))] for batch in batches]
         return batches
 
     def _sample(self, video: Video, random: np.random.Generator) -> Sample:
-        sample = Sample(video, random.random(), self._flip and random.random() < 0.5)
+        sample = Sample(
+            video, random.random(), self._config.flip and random.random() < 0.5, augment=self._config.augment
+        )
         # Its own generator, so that turning an option on leaves the other samples as they were.
         options = random.spawn(1)[0]
-        sample = replace(sample, seed=int(options.integers(2**62)), degrade=options.random() < self._degrade)
+        sample = replace(
+            sample, seed=int(options.integers(2**62)), degrade=options.random() < self._config.degrade
+        )
         if video.label == "fake" and options.random() < self._self_blend:
             reals = self._classes[0]
             return replace(sample, video=reals[options.integers(len(reals))], blend=True)
@@ -131,82 +134,26 @@ class BatchSampler:
         stand_ins = self._stand_ins(fake.dataset)
         return sample, replace(sample, video=stand_ins[random.integers(len(stand_ins))])
 
+    def _perturbed(self, samples: Sequence[Sample]) -> Sequence[Sample]:
+        """For a share of the draws, the same samples from copies under one perturbation that all of them
+        have.
+        """
+        if not self._copies:
+            return samples
+        random = np.random.default_rng([samples[0].seed, 2])
+        shared = sorted(set.intersection(*(set(self._copies.get(it.video.sha256, ())) for it in samples)))
+        if not shared or random.random() >= (self._config.perturbed_share or 0):
+            return samples
+        name = shared[random.integers(len(shared))]
+        return [
+            replace(
+                it,
+                video=self._copies[it.video.sha256][name],
+                beside=it.beside and self._copies[it.beside.sha256][name],
+            )
+            for it in samples
+        ]
+
     def _stand_ins(self, dataset: str) -> list[Video]:
         """From the fake's own data set where possible, so that the source does not give the label away."""
         return self._reals_of.get(dataset) or self._classes[0]
-
-
-def read_batch(store: Store, samples: Sequence[Sample], inputs: Sequence[str]) -> dict[str, np.ndarray]:
-    """Only the arrays named in `inputs` are read, and the frames of a clip that is to be changed."""
-    clips = [_clip(store, sample) for sample in samples]
-    names = [name for name in inputs if name != "mask"]
-    arrays = [
-        _arrays(clip, sample, names, store.settings.residual)
-        for clip, sample in zip(clips, samples, strict=True)
-    ]
-    batch = {name: np.stack([each[name] for each in arrays]) for name in names}
-    fake = [sample.blend or sample.video.label == "fake" for sample in samples]
-    if "mask" in inputs:
-        masked = [
-            sample.video.label == "fake" and has_mask(clip)
-            for clip, sample in zip(clips, samples, strict=True)
-        ]
-        batch["has_mask"] = np.array(masked) | ~np.array(fake)
-        blank = np.zeros(MASK_SHAPE, np.float32)
-        masks = [clip.arrays["mask"] if known else blank for clip, known in zip(clips, masked, strict=True)]
-        batch["mask"] = np.stack(masks, dtype=np.float32)
-    return batch | {
-        "label": np.array(fake, np.float32),
-        "flip": np.array([sample.flip for sample in samples]),
-        "seed": np.array([sample.seed for sample in samples], np.int64),
-    }
-
-
-def _clip(store: Store, sample: Sample) -> Clip:
-    face = store.main_clips(sample.beside or sample.video)
-    clip = face[int(sample.position * len(face))]
-    if sample.beside:
-        return min(store.main_clips(sample.video), key=lambda own: abs(own.start_frame - clip.start_frame))
-    return clip
-
-
-def _arrays(clip: Clip, sample: Sample, names: Sequence[str], residual: Residual) -> Mapping[str, np.ndarray]:
-    """The stored spectrum serves unless the pixels change."""
-    if not (sample.blend or sample.degrade):
-        return clip.arrays
-    frames = clip.frames
-    if sample.blend:
-        frames = self_blend(frames, np.random.default_rng([sample.seed, 0]))
-    if sample.degrade:
-        frames = degrade(frames, np.random.default_rng([sample.seed, 1]))
-    return {"frames": frames} | (
-        {"spectrum": spectrum(frames, residual=residual)} if "spectrum" in names else {}
-    )
-
-
-def has_mask(clip: Clip) -> bool:
-    return "mask" in list(clip.arrays)  # `in` on a mapping would read the array
-
-
-def on_device(arrays: dict[str, np.ndarray], device: torch.device) -> Batch:
-    """Clips are mirrored here, where it is cheap. A mirrored clip's spectrum is its spectrum, mirrored."""
-    batch = {name: to_tensor(array, device) for name, array in arrays.items() if name != "flip"}
-    for name in _WIDTH_AXIS.keys() & batch.keys():
-        for index in np.flatnonzero(arrays["flip"]).tolist():
-            batch[name][index] = batch[name][index].flip(_WIDTH_AXIS[name] - 1)
-    return batch
-
-
-def read_ahead(read: Callable[[Job], Result], jobs: Iterable[Job], threads: int) -> Iterator[Result]:
-    """`map`, a few jobs ahead. Threads suffice: decompression releases the GIL."""
-    pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="dfpipe-loader")
-    try:
-        for job in jobs:
-            pending.append(pool.submit(read, job))
-            if len(pending) > threads + 1:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -2,21 +2,24 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from dfpipe.detector.leakage import Exposure
 from dfpipe.errors import DfpipeError
 from dfpipe.footage import Footage, find_sources, strictest_splits
-from dfpipe.pipeline.faces.people import is_still
 from dfpipe.pipeline.store.reader import Store
 from dfpipe.records import DEFAULT_COMPRESSION, Split, Video
 
 DEFAULT_DATASET = "ff++"
+SELF_BLENDED = "self-blended"  # stands as the perturbation of a validation fake that is made up
 _SIDES = {"train": "training", "val": "validation"}
 
 
 @dataclass(frozen=True)
 class TrainingData:
+    """The videos of one run."""
+
     datasets: tuple[str, ...]
     methods: tuple[str, ...]
     compressions: tuple[str, ...]
@@ -24,6 +27,16 @@ class TrainingData:
     val: list[Video]
     left_out: Counter[str]  # by reason
     sources: dict[str, str]  # by video id: the same for the same footage
+    reencoded: list[Video]  # copies of the validation videos, which set the thresholds for lower qualities
+
+    def for_inputs(self, store: Store, inputs: Sequence[str]) -> "TrainingData":
+        """Without the videos that lack those arrays, as for an earlier stage that reads others."""
+        train, val = (
+            [it for it in side if not _why_unusable(store, it, inputs)] for side in (self.train, self.val)
+        )
+        narrowed = replace(self, train=train, val=val, reencoded=[])
+        _require_classes(narrowed, {video.label for video in self.train})
+        return narrowed
 
     def describe(self) -> str:
         def count(videos: list[Video]) -> str:
@@ -45,8 +58,14 @@ def select_videos(
     compressions: Sequence[str] = (),
     perturbations: Sequence[str] = (),
     seen: Sequence[Exposure] = (),
+    inputs: Sequence[str] = ("frames",),
+    can_self_blend: bool = False,
 ) -> TrainingData:
-    """`seen` are the videos of a run that training starts from: those it trained on cannot validate."""
+    """`seen` are the videos of a run that training starts from: those it trained on cannot validate.
+
+    `inputs` are the arrays that a video must have. Where the model `can_self_blend`, genuine videos are
+    enough.
+    """
     videos = [video for video in store.videos() if video.label and video.split in _SIDES]
     available = {video.dataset for video in videos if video.split == "train"}
     if not available:
@@ -67,18 +86,32 @@ def select_videos(
         videos = [video for video in videos if video.compression in (None, *compressions)]
     offered = {video.perturbation for video in videos if video.split == "train"}
     asked = _choose("`perturbations`", perturbations, offered)
+    copies = [
+        video
+        for video in videos
+        if video.split == "val" and (video.perturbation or "").startswith("reencode")
+    ]
     videos = [v for v in videos if not v.perturbation or (v.split == "train" and v.perturbation in asked)]
 
-    kept, left_out, sources = _without_leaks(store, videos, seen)
-    if posters := {video.id for video in kept if _may_show_only_a_poster(store, video)}:
-        left_out["fakes whose first clips show only a still picture (raise --max-clips)"] = len(posters)
-        kept = [video for video in kept if video.id not in posters]
+    reasons = {video.id: _why_unusable(store, video, inputs) for video in videos}
+    kept, left_out, sources = _without_leaks(
+        store, [video for video in videos if not reasons[video.id]], seen
+    )
+    left_out.update(filter(None, reasons.values()))
     train, val = ([video for video in kept if video.split == side] for side in _SIDES)
     trained_methods = tuple(
         sorted({video.method for video in train if video.method and video.label == "fake"})
     )
-    selection = TrainingData(datasets, trained_methods, tuple(compressions), train, val, left_out, sources)
-    _require_both_classes(selection)
+    validating = {(video.dataset, video.path) for video in val}
+    copies = [
+        it for it in copies if (it.dataset, it.path) in validating and not _why_unusable(store, it, inputs)
+    ]
+    if can_self_blend and all(video.label == "real" for video in val):
+        val += [replace(video, label="fake", perturbation=SELF_BLENDED) for video in val]
+    selection = TrainingData(
+        datasets, trained_methods, tuple(compressions), train, val, left_out, sources, copies
+    )
+    _require_classes(selection, {"real"} if can_self_blend else {"real", "fake"})
     return selection
 
 
@@ -95,10 +128,16 @@ def _choose(option: str, names: Iterable[str], offered: Iterable[str | None]) ->
     return tuple(sorted(chosen))
 
 
-def _may_show_only_a_poster(store: Store, video: Video) -> bool:
-    """A poster can use up `--max-clips` before the forged face comes in."""
-    cut_short = not str(video.folder).endswith(".all")
-    return video.label == "fake" and video.split == "train" and cut_short and is_still(store.clips(video))
+def _why_unusable(store: Store, video: Video, inputs: Sequence[str]) -> str | None:
+    video = replace(video, perturbation=None) if video.perturbation == SELF_BLENDED else video
+    reads_clips = set(inputs) != {"stills"}
+    if reads_clips and not video.num_clips:
+        return "with no clip"
+    if "stills" in inputs and not video.num_stills:
+        return "with no still" + " (extract them again, with their files at hand)" * bool(video.num_clips)
+    if (reads_clips and not store.main_clips(video)) or ("stills" in inputs and not store.main_stills(video)):
+        return "whose faces are too small, or show only a still picture (a poster may use up --max-clips)"
+    return None
 
 
 def _without_leaks(
@@ -121,9 +160,7 @@ def _without_leaks(
     before = zip(found[len(held_out) + len(train) :], seen, strict=False)
     trained_before = {source for source, exposure in before if exposure.use == "trained on"}
     uses = [(source, split) for source, (_, split) in zip(found, held_out, strict=False)]
-    uses += [
-        (sources[it.id], it.split) for it in val if it.num_clips and sources[it.id] not in trained_before
-    ]
+    uses += [(sources[it.id], it.split) for it in val if sources[it.id] not in trained_before]
     strictest = strictest_splits(uses)
     labels = Counter(sha256 for sha256, _ in {(video.sha256, video.label) for video in videos})
 
@@ -131,9 +168,7 @@ def _without_leaks(
     left_out: Counter[str] = Counter()
     for video in sorted(videos, key=lambda video: video.id):
         source = sources[video.id]
-        if not video.num_clips:
-            left_out["with no clip"] += 1
-        elif strictest.get(source) == "test":
+        if strictest.get(source) == "test":
             left_out["that share footage with a test video"] += 1
         elif video.split == "train" and strictest.get(source) == "val":
             left_out["that share footage with a validation video"] += 1
@@ -146,12 +181,20 @@ def _without_leaks(
     return list(kept.values()), left_out, sources
 
 
-def _require_both_classes(selection: TrainingData) -> None:
-    for split, videos in (("train", selection.train), ("val", selection.val)):
-        if missing := {"real", "fake"} - {video.label for video in videos}:
+def _require_classes(selection: TrainingData, for_training: set[Any]) -> None:
+    for split, videos, needed in (
+        ("train", selection.train, for_training),
+        ("val", selection.val, {"real", "fake"}),
+    ):
+        if missing := needed - {video.label for video in videos}:
             reasons = "; ".join(f"{number} {reason}" for reason, number in selection.left_out.items())
             raise DfpipeError(
                 f"The store has no usable {' or '.join(sorted(missing))} {_SIDES[split]} video of "
                 f"{', '.join(selection.datasets)}{f' (left out: {reasons})' if reasons else ''}, and "
-                f"{_SIDES[split]} needs both classes: extract more videos of the {split} split."
+                f"{_SIDES[split]} needs both classes: extract more videos of the {split} split"
+                + (
+                    ", or make fakes of the genuine ones with --set self_blend=1."
+                    if missing == {"fake"}
+                    else "."
+                )
             )

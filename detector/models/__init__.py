@@ -1,4 +1,6 @@
-"""The models, by name. A new one is a file with a subclass of `base.Model`, and a line here."""
+"""The models, by name. A new one is a file or a package here with a subclass of `base.Model`, and a line
+below.
+"""
 
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
@@ -10,15 +12,29 @@ if TYPE_CHECKING:
 
 # Classes are named, not imported, so that listing the models loads no torch.
 MODELS = {
-    "pwtf": "dfpipe.detector.models.pwtf.model:Pwtf",
-    "ftcn": "dfpipe.detector.models.ftcn.model:Ftcn",
-    "lttd": "dfpipe.detector.models.lttd.model:Lttd",
-    "spectral": "dfpipe.detector.models.spectral:Spectral",
-    "fused": "dfpipe.detector.models.fused.model:Fused",
+    "pwtf": "pwtf.model:Pwtf",
+    "ftcn": "ftcn.model:Ftcn",
+    "lttd": "lttd.model:Lttd",
+    "spectral": "spectral:Spectral",
+    "fused": "fused.model:Fused",
+    "flicker": "fused.builtin:Flicker",
+    "builtin": "fused.builtin:Builtin",
+    "gend": "gend.model:Gend",
 }
+READY_DETECTORS = ("gend", "builtin")  # runs that come with dfpipe, in detector/ready/
+TIMM_PREFIX = "timm:"
+
+
+def is_custom(model: str | type) -> bool:
+    """Whether it is the user's own class, or names one as `FILE.py:Class`."""
+    return not isinstance(model, str) or ".py" in model.lower()
 
 
 def model_class(name: str) -> "type[Model]":
-    if name not in MODELS:
-        raise DfpipeError(f"This release has no model {name!r}: choose from {', '.join(MODELS)}.")
-    return resolve_name(MODELS[name])
+    """One of dfpipe's own models. No name makes this load a user's file."""
+    if name not in MODELS and not name.startswith(TIMM_PREFIX):
+        raise DfpipeError(
+            f"This release has no model {name!r}: choose from {', '.join(MODELS)}, timm:NAME or "
+            "FILE.py:Class."
+        )
+    return resolve_name(f"{__name__}.{MODELS.get(name, 'frames:Frames')}")

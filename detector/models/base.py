@@ -1,17 +1,20 @@
 """What a model tells the trainer and the scorer about itself.
 
-A batch maps names to tensors on the model's device, for B clips:
+A batch maps names to tensors on the model's device, for B samples. A sample is a clip, or a still for a model
+that scores stills:
     frames      uint8 (B, 32, 224, 224, 3), RGB
     spectrum    float32 (B, 16, 224, 224)
+    stills      uint8 (B, 256, 256, 3), RGB; beside a clip, the still nearest to its middle
     label       float32 (B,), 1 for a fake; in training only, as are the next three
     seed        int64 (B,), for random draws that a fake and its original are to share
     mask        float32 (B, 32, 14, 14), where a fake differs from its original; zero for a real clip
     has_mask    bool (B,), false for a fake without one: its `mask` is filler
 """
 
+import inspect
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import (
@@ -25,9 +28,11 @@ from pydantic import (
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from dfpipe.errors import DfpipeError
 from dfpipe.records import Size
 
 Batch = Mapping[str, Tensor]
+INPUTS = ("frames", "spectrum", "stills")
 
 # The upper bounds lie far above any real recipe. They turn a slip of the finger into a quick refusal.
 Count = Annotated[int, Field(gt=0, le=256)]
@@ -44,16 +49,24 @@ class Config(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    epochs: int = Field(gt=0, le=10**6)
-    batch_size: Width  # clips a step, over all processes
-    micro_batch: PositiveInt  # clips a pass in one process; more takes more memory, and steadies BatchNorm
-    learning_rate: Rate
-    weight_decay: Factor
+    epochs: int = Field(default=20, gt=0, le=10**6)
+    samples_per_video: Width = 1  # in an epoch
+    batch_size: Width = 16  # samples a step, over all processes
+    micro_batch: PositiveInt = (
+        16  # samples a pass in one process; more takes more memory, and steadies BatchNorm
+    )
+    learning_rate: Rate = 1e-3
+    weight_decay: Factor = 0.01
     flip: bool = True  # mirror half of the training clips
     pairs: bool = False  # put each fake in a batch with its own original
     self_blend: float = Field(default=0, ge=0, le=1)  # the share of fakes made from real clips on the fly
     degrade: float = Field(default=0, ge=0, le=1)  # the share of clips that lose quality, real or fake
     perturbations: tuple[str, ...] = ()  # also train on the store's copies with these, such as "noise:3"
+    perturbed_share: float | None = Field(
+        default=None, ge=0, le=1
+    )  # of samples; None counts copies as videos
+    balance_methods: bool = False  # draw a forgery method's videos less often the more there are of them
+    augment: Literal["none", "usual", "harsh"] = "none"  # of stills
     validate_every: PositiveInt = 1  # epochs; the last is always validated
     mixed_precision: bool = True  # on a GPU
     checkpoint_minutes: NonNegativeFloat = 10
@@ -74,30 +87,71 @@ class Config(BaseModel):
 
 
 class Model(nn.Module):
-    """Building one fetches nothing, and every tensor that it holds is in its state dict.
+    """The base class of detectors. Subclass it for a model with its own settings, losses or optimiser.
 
-    Its random draws come from torch's generator, which the trainer seeds for each step.
+    A subclass sets `inputs` and defines `forward`. Its settings are the fields of its nested class `Config`,
+    which subclasses `Model.Config`, and they arrive as `self.config`. Building a model fetches nothing. Its
+    random draws come from torch's generator, which the trainer seeds for each step.
+
+    Args:
+        config: The settings: the defaults, changed by `--config` and `--set`.
     """
 
-    presets: ClassVar[Mapping[Size, Config]]
-    inputs: ClassVar[tuple[str, ...]]  # of "frames" and "spectrum"
+    Config = Config
+    inputs: ClassVar[tuple[str, ...]]  # what `forward` reads, of INPUTS
+    presets: ClassVar[Mapping[Size, Any]] = {}  # in place of `Config`'s defaults, for each --size
+    resizes_stills: ClassVar[bool] = False  # it takes stills of any size
+    # Its logit is the sum of a part from the clip and a part from the still, and `predict` gives either
+    # alone.
+    is_separable: ClassVar[bool] = False
 
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: Any = None) -> None:
         super().__init__()
         self.config = config
 
     @classmethod
-    def preset(cls, size: Size, *, gpu: bool) -> Config:
-        """What training starts from."""
-        return cls.presets[size]
+    def preset(cls, size: Size) -> Any:
+        """The settings that training starts from."""
+        return cls.presets.get(size) or cls.Config()
+
+    @classmethod
+    def build(cls, config: Any) -> Self:
+        """A new model with those settings. A subclass need not take them as an argument."""
+        model = cls(config) if inspect.signature(cls).parameters else cls()
+        model.config = config
+        return model
+
+    @classmethod
+    def scores_stills(cls) -> bool:
+        """Whether its samples are stills, so that it can judge a face that has no clip."""
+        return cls.is_separable or tuple(cls.inputs) == ("stills",)
 
     def forward(self, batch: Batch) -> Tensor:
         """The logit of P(fake), (B,)."""
         raise NotImplementedError
 
+    def logits(self, batch: Batch) -> Tensor:
+        """`forward`, checked to give one number for each sample."""
+        logits, count = self(batch), len(next(iter(batch.values())))
+        if not isinstance(logits, Tensor) or logits.shape not in ((count,), (count, 1)):
+            given = (
+                f"a tensor of shape {tuple(logits.shape)}"
+                if isinstance(logits, Tensor)
+                else f"a {type(logits).__name__}"
+            )
+            raise DfpipeError(
+                f"{type(self).__name__}.forward gave {given} for {count} samples: it must give one logit for "
+                f"each, a tensor of shape ({count},)."
+            )
+        return logits.reshape(count)
+
+    def saved_weights(self) -> Mapping[str, Tensor]:
+        """What a run keeps. A model that leaves frozen weights out brings them back in `load_weights`."""
+        return self.state_dict()
+
     def load_weights(self, state: Mapping[str, Tensor]) -> None:
-        """Take over a run's tensors. The model may have been built on the meta device."""
-        self.load_state_dict(state, assign=True)
+        """Take over a run's tensors. One of dfpipe's own models may have been built on the meta device."""
+        self.load_state_dict(state, assign=any(it.is_meta for it in self.parameters()))
 
     # Before training
 
@@ -115,11 +169,11 @@ class Model(nn.Module):
 
     def training_inputs(self) -> tuple[str, ...]:
         """The arrays that `losses` reads: `inputs`, and perhaps "mask"."""
-        return self.inputs
+        return tuple(self.inputs)
 
     def losses(self, batch: Batch, epoch: int) -> dict[str, Tensor]:
         """Weighted terms, each a mean over the batch. Their sum is minimised. Epochs count from 0."""
-        return {"classification": binary_cross_entropy_with_logits(self(batch), batch["label"])}
+        return {"classification": binary_cross_entropy_with_logits(self.logits(batch), batch["label"])}
 
     def optimizer(self) -> torch.optim.Optimizer:
         trainable = [parameter for parameter in self.parameters() if parameter.requires_grad]
@@ -141,7 +195,7 @@ class Model(nn.Module):
 
     def predict(self, batch: Batch) -> dict[str, Tensor]:
         """The "logit", and whatever else a page can show of a clip, each with the batch first."""
-        return {"logit": self(batch)}
+        return {"logit": self.logits(batch)}
 
 
 def warm_cosine(progress: float, *, warm_up: float, start: float) -> float:

@@ -1,19 +1,18 @@
 """Writes a self-contained HTML page, whose pictures are data URIs."""
 
-import os
 from base64 import b64encode
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-import cv2
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from dfpipe.detector.images import encode_jpeg
 from dfpipe.detector.metrics import describe_branches
 from dfpipe.detector.pages import formats
-from dfpipe.files import PAGE_MARK, has_mark, not_ours, replace_file
+from dfpipe.files import replace_file, require_own_page
 from dfpipe.terminal import printable
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -26,8 +25,7 @@ def series_color(index: int) -> str:
 
 
 def render(template: str, path: Path, **values: object) -> None:
-    if os.path.lexists(path) and not has_mark(path, PAGE_MARK):
-        raise not_ours(path)
+    require_own_page(path)
     replace_file(path, _environment().get_template(template).render(values))
 
 
@@ -55,5 +53,4 @@ def data_uri(image: bytes, kind: str) -> str:
 
 
 def picture(rgb: np.ndarray) -> str:
-    _, jpeg = cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 88])
-    return data_uri(jpeg.tobytes(), "jpeg")
+    return data_uri(encode_jpeg(rgb, 88), "jpeg")

@@ -1,6 +1,5 @@
 """`dfpipe report`, once its videos are in the store."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from dfpipe.detector.report.results import Report
 from dfpipe.detector.report.scores import Scorer
 from dfpipe.detector.report.selection import TestSet
 from dfpipe.detector.run_folder import REPORT_FILES, REPORT_FOLDER, report_folder
-from dfpipe.detector.runs import Run
+from dfpipe.detector.runs import Run, distinct_names
 from dfpipe.detector.threshold import load_calibration
 from dfpipe.files import make_folder
 from dfpipe.options import ReportOptions
@@ -34,8 +33,8 @@ def build_report(
     runs = list({run.path.resolve(): run for run in runs}.values())
     out = prepare_folder(runs, store, options)
     subjects, thresholds = [], {}
-    for name, run in zip(_names(runs), runs, strict=True):
-        calibration = load_calibration(run.path)
+    for name, run in zip(distinct_names(runs), runs, strict=True):
+        calibration = load_calibration(run)
         point = calibration.operating_point(options.false_alarms) if calibration else None
         threshold, rate = (point.threshold, point.false_alarms) if point else (None, None)
         subjects.append(EvaluatedRun(name, run, Scorer(run, store, options.device), threshold, rate))
@@ -44,16 +43,9 @@ def build_report(
             if calibration
             else "No threshold yet: set one with `dfpipe calibrate`."
         )
-    evaluations = [evaluate(it, subjects, store, shuffled=options.shuffled) for it in test_sets]
+    evaluations = [evaluate(it, subjects, store, shuffled=options.shuffled is not False) for it in test_sets]
     report = Report(out / "report.html", {it.selection.key: it.result for it in evaluations}, thresholds)
     with report_folder(out).draft() as draft:
         write_files(draft, report, evaluations)
         write_page(draft / "report.html", evaluations, store, thresholds, options.caveat)
     return report
-
-
-def _names(runs: Sequence[Run]) -> list[str]:
-    """The folder's name, or its path where two share a name."""
-    names = [run.path.resolve().name for run in runs]
-    counts = Counter(names)
-    return [name if counts[name] == 1 else str(run.path) for name, run in zip(names, runs, strict=True)]

@@ -19,6 +19,7 @@ from dfpipe.detector.report.results import (
 from dfpipe.detector.report.scores import Scorer, Scores
 from dfpipe.detector.report.selection import TestSet
 from dfpipe.detector.runs import Run
+from dfpipe.detector.scoring import why_unjudged
 from dfpipe.footage import independent_units
 from dfpipe.pipeline.store.reader import Store
 from dfpipe.pipeline.store.videos import covers
@@ -95,7 +96,9 @@ class Evaluation:
         )
 
     def _sample(self, videos: list[Video], scores: Mapping[str, Scores]) -> ScoredSet:
-        return ScoredSet([video for video in videos if video.label], scores, self.units)
+        return ScoredSet(
+            [video for video in videos if video.label and video.id in scores], scores, self.units
+        )
 
     def _run_figures(self, subject: EvaluatedRun) -> RunFigures:
         sample, threshold = self.samples[subject.name], subject.threshold
@@ -193,6 +196,19 @@ def evaluate(selection: TestSet, subjects: list[EvaluatedRun], store: Store, *, 
         it for entry in selection.entries if (it := _why_unscored(entry, by_path.get(entry.path), refused))
     ]
     paths -= {it.entry.path for it in unscored}
+
+    def score(subject: EvaluatedRun, condition: str | None, videos: list[Video]) -> dict[str, Scores]:
+        title = " ".join(filter(None, ["Scoring", selection.key, condition, "with", subject.name]))
+        return subject.scorer.scores(
+            videos, title=title, max_clips=selection.max_clips, shuffled=condition == SHUFFLED
+        )
+
+    for subject in subjects:
+        judged = score(subject, None, [video for video in clean if video.path in paths])
+        for entry in selection.entries:
+            if entry.path in paths and (video := by_path[entry.path]).id not in judged:
+                unscored.append(Unscored(entry, why_unjudged(store.outcome(video))))
+                paths.remove(entry.path)
     videos = [video for video in clean if video.path in paths]
     conditions: dict[str, list[Video]] = {}
     for video in sorted(stored, key=lambda video: video.perturbation or ""):
@@ -200,12 +216,6 @@ def evaluate(selection: TestSet, subjects: list[EvaluatedRun], store: Store, *, 
             conditions.setdefault(video.perturbation, []).append(video)
     if shuffled and {video.label for video in videos} >= {"real", "fake"}:
         conditions[SHUFFLED] = videos
-
-    def score(subject: EvaluatedRun, condition: str | None, videos: list[Video]) -> dict[str, Scores]:
-        title = " ".join(filter(None, ["Scoring", selection.key, condition, "with", subject.name]))
-        return subject.scorer.scores(
-            videos, title=title, max_clips=selection.max_clips, shuffled=condition == SHUFFLED
-        )
 
     scores = {
         it.name: {name: score(it, name, own) for name, own in [(None, videos), *conditions.items()]}
@@ -232,4 +242,4 @@ def _why_unscored(entry: Entry, video: Video | None, refused: Mapping[str, Expos
         return Unscored(entry, "not extracted")
     if exposure := refused.get(video.id):
         return Unscored(entry, f"refused: the run was {exposure.use} this footage", exposure.name)
-    return None if video.num_clips else Unscored(entry, video.reason or video.status)
+    return None if video.num_clips or video.num_stills else Unscored(entry, video.reason or video.status)

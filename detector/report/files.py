@@ -47,7 +47,7 @@ def _score_rows(
         conditions = [(None, it.videos)] if clean else it.conditions.items()
         for condition, videos in conditions:
             for run, scores in it.scores.items():
-                for video in videos:
+                for video in (video for video in videos if video.id in scores[condition]):
                     row = [it.selection.key, run, video.dataset, *_fields(video, _ENTRY)]
                     scored = scores[condition][video.id]
                     row += _fields(scored, _SCORES)

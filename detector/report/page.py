@@ -21,6 +21,7 @@ from dfpipe.detector.report.evaluation import SHUFFLED, EvaluatedRun, Evaluation
 from dfpipe.detector.report.figures import ScoredSet
 from dfpipe.detector.report.results import ConditionFigures, SplitResult
 from dfpipe.detector.report.scores import Scores
+from dfpipe.detector.scoring import SampleScore
 from dfpipe.pipeline.store.reader import Store
 from dfpipe.records import CLIP_FRAMES, Video
 
@@ -122,7 +123,7 @@ def _misses(evaluation: Evaluation, subject: EvaluatedRun, store: Store) -> Iter
     for index in [*fakes[:NUM_MISSES], *reals[:NUM_MISSES]]:
         video = sample.videos[index]
         scored = sample.scored[video.id]
-        crop = picture(store.clips(video)[scored.telling_clip].frames[CLIP_FRAMES // 2])
+        crop = picture(_telling_picture(store, video, scored.telling))
         yield _Miss(video, scored, crop)
 
 
@@ -186,3 +187,12 @@ def _drawn(axes: Axes) -> str:
     with matplotlib.rc_context({"svg.hashsalt": "dfpipe"}):  # the same page for the same scores
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
     return data_uri(svg.getvalue(), "svg+xml")
+
+
+def _telling_picture(store: Store, video: Video, sample: SampleScore) -> np.ndarray:
+    place = sample.track, sample.start_frame
+    if sample.is_still:
+        return next(it for it in store.stills(video) if (it.track, it.frame) == place).image
+    return next(it for it in store.clips(video) if (it.track, it.start_frame) == place).frames[
+        CLIP_FRAMES // 2
+    ]

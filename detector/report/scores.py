@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from pydantic import TypeAdapter
 
-from dfpipe.detector.metrics import Branch, branch_logits, branch_shares, face_scores, to_probabilities
+from dfpipe.detector.metrics import Branch, branch_shares
 from dfpipe.detector.runs import SCORES_FILE, Run
+from dfpipe.detector.scoring import SampleScore, by_person, highest_person, mean_score, score_stored
 from dfpipe.errors import DfpipeError
 from dfpipe.pipeline.clip_limit import ClipLimit
 from dfpipe.pipeline.spectrum.cpu import spectrum
@@ -21,7 +23,8 @@ from dfpipe.terminal import progress, say
 if TYPE_CHECKING:
     from dfpipe.detector.inference import Detector
 
-_ROW_VERSION = 2  # rows of another form are passed over, and their videos scored again
+_SAMPLES = TypeAdapter(list[SampleScore])
+_ROW_VERSION = 3  # rows of another form are passed over, and their videos scored again
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +33,9 @@ class Scores:
     mean_of_clips: float  # the papers' rule
     num_faces: int
     num_clips: int
-    telling_clip: int  # the highest clip of the highest face, as an index into the store's clips
-    branches: dict[str, Branch]  # of the highest face; empty unless the model has branches
+    telling: SampleScore  # the highest sample of the highest person
+    branches: dict[str, Branch]  # of the highest person; empty unless the model has branches
+    samples: list[SampleScore]
 
 
 class Scorer:
@@ -44,16 +48,19 @@ class Scorer:
     def scores(
         self, videos: Sequence[Video], *, title: str, max_clips: int | None, shuffled: bool = False
     ) -> dict[str, Scores]:
-        """By video id, for videos that have clips."""
+        """By video id, for the videos in which the model can judge a face."""
         common = [
             _ROW_VERSION,
             self._run.weights_sha256,
             self._run.config,
+            self._run.code and self._run.code.sha256,
             str(self._store.path.resolve()),
             str(self._store.settings),
         ]
         keys = {
-            video.id: json.dumps([*common, video.folder, video.num_clips, max_clips or 0, shuffled])
+            video.id: json.dumps(
+                [*common, video.folder, video.num_clips, video.num_stills, max_clips or 0, shuffled]
+            )
             for video in videos
         }
         with self._database() as database:
@@ -65,10 +72,11 @@ class Scorer:
                 detector = self._load()
                 with progress(title, len(new), "videos") as meter:
                     for video in new:
-                        clips = json.dumps(self._logits(detector, video, max_clips, shuffled))
+                        clips = _SAMPLES.dump_json(self._samples(detector, video, max_clips, shuffled))
                         database.execute("REPLACE INTO logits VALUES (?, ?)", [keys[video.id], clips])
                         meter.advance()
-            return {video.id: _summarise(*json.loads(row[0])) for video in videos if (row := kept(video))}
+            rows = {video.id: _SAMPLES.validate_json(row[0]) for video in videos if (row := kept(video))}
+            return {name: _summarise(samples) for name, samples in rows.items() if samples}
 
     def _load(self) -> "Detector":
         from dfpipe.detector.inference import load_detector  # torch takes seconds to import
@@ -76,16 +84,15 @@ class Scorer:
         self._detector = self._detector or load_detector(self._run, device=self._device)
         return self._detector
 
-    def _logits(
+    def _samples(
         self, detector: "Detector", video: Video, max_clips: int | None, shuffled: bool
-    ) -> tuple[list[int], list[float], list[dict[str, float]]]:
-        clips = first_clips(self._store.clips(video), max_clips)
+    ) -> list[SampleScore]:
+        every = self._store.clips(video)
+        clips, stills = first_clips(every, max_clips), self._store.stills(video)
+        if len(clips) < len(every):
+            stills = [still for still in stills if still.frame < clips[-1].start_frame + CLIP_FRAMES]
         fed = (self._shuffle(clip, self._store.settings.residual) for clip in clips) if shuffled else clips
-        predictions = list(detector.predictions(fed))
-        logits = [float(prediction["logit"]) for prediction in predictions]
-        if not np.isfinite(logits).all():
-            raise DfpipeError(f"The run {self._run.path} gives {video.id} no finite score: train it again.")
-        return [clip.track for clip in clips], logits, [branch_logits(it) for it in predictions]
+        return score_stored(detector, fed, stills, self._store.people(video))
 
     def _shuffle(self, clip: Clip, residual: Residual) -> Clip:
         frames = clip.frames[np.random.default_rng(clip.start_frame).permutation(CLIP_FRAMES)]
@@ -96,11 +103,12 @@ class Scorer:
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
-        path = self._run.path / SCORES_FILE
+        path = self._run.own_folder / SCORES_FILE
         try:
+            path.parent.mkdir(parents=True, exist_ok=True)
             path.touch()
         except OSError:
-            say(f"{self._run.path} is read-only, so these scores will not be kept.")
+            say(f"{path.parent} is read-only, so these scores will not be kept.")
             location = ":memory:"
         else:
             location = str(path)
@@ -123,10 +131,18 @@ def first_clips(clips: list[Clip], max_clips: int | None) -> list[Clip]:
     return clips
 
 
-def _summarise(tracks: list[int], logits: list[float], branches: list[dict[str, float]]) -> Scores:
-    probabilities = to_probabilities(logits)
-    faces = face_scores(tracks, probabilities)
-    highest = max(faces, key=faces.__getitem__)
-    telling = int(np.argmax(np.where(np.equal(tracks, highest), probabilities, -1)))
-    shares = branch_shares([it for it, track in zip(branches, tracks, strict=True) if track == highest])
-    return Scores(faces[highest], float(probabilities.mean()), len(faces), len(tracks), telling, shares)
+def _summarise(samples: list[SampleScore]) -> Scores:
+    highest = highest_person(samples)
+    telling, shares = (
+        max(highest, key=lambda it: it.probability),
+        branch_shares([it.branches for it in highest]),
+    )
+    return Scores(
+        mean_score(highest),
+        mean_score(samples),
+        len(by_person(samples)),
+        len(samples),
+        telling,
+        shares,
+        samples,
+    )

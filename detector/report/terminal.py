@@ -1,15 +1,12 @@
 """The report as tables in the terminal."""
 
-from collections.abc import Iterable, Sequence
-
-from rich import box
-from rich.table import Table
+from collections.abc import Iterable
 
 from dfpipe.detector.pages.formats import figure, percent, span
 from dfpipe.detector.report.results import Figures, Report, SplitResult
-from dfpipe.terminal import printable, results, show
+from dfpipe.terminal import show, show_table
 
-_HEADER = ["AUC", "95% interval", "EER", "AP", "accuracy", "detected", "false alarms"]
+_HEADER = ["run", "AUC", "95% interval", "EER", "AP", "accuracy", "detected", "false\nalarms"]
 
 
 def show_report(report: Report) -> None:
@@ -18,7 +15,7 @@ def show_report(report: Report) -> None:
         counts = [f"{it:,}" for it in (split.listed, split.found, split.videos, split.unscored)]
         show("{} ({}): {} listed, {} found, {} scored, {} unscored".format(key, where, *counts))
         if split.first.reals or split.first.fakes:
-            _table(_rows(split))
+            show_table(_HEADER, _rows(split))
         for remark in _remarks(split):
             show(f"  {remark}")
         show("")
@@ -33,7 +30,7 @@ def _rows(split: SplitResult) -> Iterable[list[str]]:
         for title, it in [(name, run), *((f"  {part}", figures) for part, figures in parts.items())]:
             ranking = [figure(it.auc), span(it.auc_ci), figure(it.eer), figure(it.ap)]
             rates = map(percent, (it.accuracy, it.detection_rate, it.false_alarm_rate))
-            yield [printable(title), *ranking, *rates]
+            yield [title, *ranking, *rates]
 
 
 def _remarks(split: SplitResult) -> Iterable[str]:
@@ -59,15 +56,3 @@ def _remarks(split: SplitResult) -> Iterable[str]:
         spread = f"mean AUC {seeds.auc_mean:.3f}, standard deviation {seeds.auc_std:.3f}"
         yield f"Seeds of one recipe ({', '.join(seeds.runs)}): {spread}."
     yield from split.notes
-
-
-def _table(rows: Iterable[Sequence[str]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1))
-    table.add_column("run", overflow="fold")
-    for title in _HEADER:
-        table.add_column(title.replace("false ", "false\n"), justify="right", no_wrap=True)
-    for row in rows:
-        table.add_row(*row)
-    if not results.is_terminal:  # a log has no width to keep to
-        table.width = results.measure(table, options=results.options.update_width(1000)).maximum
-    results.print(table, crop=False)

@@ -1,71 +1,50 @@
-"""One video's page, with pictures of each face's highest clip."""
+"""One video's page, and the index of a scan's pages."""
 
 import hashlib
 import os
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
 from math import ceil
 from pathlib import Path
+from typing import get_args
 
-import cv2
-import numpy as np
-
-from dfpipe.detector.pages.render import picture, render
+from dfpipe.detector.pages.render import data_uri, render
+from dfpipe.detector.quality import describe_quality
 from dfpipe.detector.runs import Run
-from dfpipe.detector.scan.results import ScanResult
-from dfpipe.pipeline.spectrum.cpu import spectrum
-from dfpipe.records import CLIP_FRAMES, Clip
+from dfpipe.detector.scan.gallery import Gallery
+from dfpipe.detector.scan.results import VERDICT_WORDS, FaceResult, ScanResult, Verdict
+from dfpipe.detector.scan.scoring import Reading
+from dfpipe.detector.scan.summary import joined, spans
+from dfpipe.records import Person, VideoFacts
 
-MAX_FACES = 100  # every cut starts new faces, so a long video may have thousands
-_SHOWN_FRAMES = (0, CLIP_FRAMES // 3, 2 * CLIP_FRAMES // 3, CLIP_FRAMES - 1)
-_PART_COLORS = [(230, 159, 0), (86, 180, 233), (0, 200, 140), (240, 228, 66), (224, 121, 187)]
+INDEX_PAGE = "index.html"
+MAX_PICTURED = 12  # people, the gravest verdicts first
 _TICK_SECONDS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800)
 
 
 @dataclass(frozen=True)
-class Evidence:
-    score: float
-    crops: list[tuple[float, str]]  # seconds, and the picture
-    flicker: str
-    parts: str | None
+class _Box:
+    face: FaceResult
+    style: str  # its place in the frame, in percentages
 
 
-class Gallery(dict[int, Evidence]):
-    """By track, for the faces with the highest clips."""
-
-    def offer(self, clip: Clip, score: float, part_boxes: np.ndarray | None) -> None:
-        if clip.track in self or len(self) == MAX_FACES:
-            rival = clip.track if clip.track in self else min(self, key=lambda track: self[track].score)
-            if score <= self[rival].score:
-                return
-            del self[rival]
-        frames, step = clip.frames, (clip.end_seconds - clip.start_seconds) / CLIP_FRAMES
-        middle = frames[CLIP_FRAMES // 2]
-        self[clip.track] = Evidence(
-            score,
-            [(clip.start_seconds + index * step, picture(frames[index])) for index in _SHOWN_FRAMES],
-            picture(flicker_map(frames)),
-            None if part_boxes is None else picture(_with_boxes(middle, part_boxes)),
-        )
+@dataclass(frozen=True)
+class _Frame:
+    seconds: float
+    picture: str
+    boxes: list[_Box]
 
 
-def flicker_map(frames: np.ndarray) -> np.ndarray:
-    """All bins but the constant one, scaled from the clip's weakest to its strongest, over the face."""
-    # Signed whatever the model reads: wrapped, one level of noise would look like the strongest flicker.
-    frame, bins = frames[CLIP_FRAMES // 2], spectrum(frames, residual="signed")
-    strength = cv2.GaussianBlur(bins[1:].mean(axis=0, dtype=np.float32), (0, 0), 3)
-    low, high = np.percentile(strength, [1, 99.5])
-    levels = (255 * np.clip((strength - low) / max(high - low, 1e-6), 0, 1)).astype(np.uint8)
-    heat = cv2.cvtColor(cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO), cv2.COLOR_BGR2RGB)
-    gray = cv2.cvtColor(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
-    return cv2.addWeighted(heat, 0.6, gray, 0.4, 0)
-
-
-def _with_boxes(frame: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    drawn = frame.copy()
-    for index, (left, top, right, bottom) in enumerate(boxes.round().astype(int).tolist()):
-        cv2.rectangle(drawn, (left, top), (right - 1, bottom - 1), _PART_COLORS[index % len(_PART_COLORS)], 2)
-    return drawn
+@dataclass(frozen=True)
+class _CloseUp:
+    face: FaceResult
+    start_seconds: float
+    end_seconds: float
+    animation: str
+    maps: dict[str, str]
 
 
 def page_name(video: Path) -> str:
@@ -74,22 +53,98 @@ def page_name(video: Path) -> str:
     return f"{stem}-{hashlib.sha256(os.fsencode(video.absolute())).hexdigest()[:8]}.html"
 
 
-def write_page(path: Path, result: ScanResult, gallery: Gallery, run: Run) -> None:
+def write_page(path: Path, result: ScanResult, reading: Reading, runs: Sequence[Run]) -> None:
+    """`reading` is the decoding whose people the result lists, and `runs` are those of its detectors."""
     duration = max([result.duration_seconds or 1e-3, *(face.end_seconds for face in result.faces)])
-    faces = sorted(result.faces, key=lambda face: -1 if face.peak is None else face.peak, reverse=True)
+    people = {person.number + 1: person for person in reading.outcome.people}
+    pictured = sorted(result.faces, key=lambda it: (get_args(Verdict).index(it.verdict), -(it.score or 0)))[
+        :MAX_PICTURED
+    ]
+    gallery = reading.gallery or Gallery()
     render(
         "scan.html",
         path,
         result=result,
         name=Path(result.path).name,
-        run=run,
-        faces=faces,
-        gallery=gallery,
+        size=Path(result.path).stat().st_size if result.sha256 else None,
+        findings=list(zip(result.detectors, runs, strict=True)),
+        frames=list(_frames(pictured, result, people, gallery, result.facts)) if result.facts else [],
+        close_ups=[it for face in pictured if (it := _close_up(face, people[face.person], gallery))],
+        judged={
+            face.person: joined((it.start_seconds, it.end_seconds) for it in face.clips)
+            for face in result.faces
+        },
         duration=duration,
         ticks=_ticks(duration),
+        words=VERDICT_WORDS,
+        spans=spans,
+        quality=describe_quality,
+        scanned=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        versions={name: version(name) for name in ("dfpipe", "torch", "av")},
     )
 
 
+def write_index(folder: Path, results: Sequence[ScanResult]) -> None:
+    rows = [(result, Path(result.page or "").name) for result in results]
+    render("scan_index.html", folder / INDEX_PAGE, rows=rows, words=VERDICT_WORDS)
+
+
+def _moment(face: FaceResult) -> float:
+    """When the person scores highest, within what was flagged if anything was."""
+    inside = [
+        it
+        for it in face.clips
+        if any(span.start_seconds <= it.start_seconds < span.end_seconds for span in face.flagged)
+    ]
+    if not (highest := max(inside or face.clips, key=lambda it: it.score, default=None)):
+        return face.start_seconds
+    return (highest.start_seconds + highest.end_seconds) / 2
+
+
+def _frames(
+    pictured: list[FaceResult],
+    result: ScanResult,
+    people: dict[int, Person],
+    gallery: Gallery,
+    facts: VideoFacts,
+) -> Iterator[_Frame]:
+    """As few whole frames as show each of the pictured people once."""
+    boxed: set[int] = set()
+    for face in pictured:
+        kept = [frame for track in people[face.person].tracks for frame in gallery.frames[track]]
+        if face.person in boxed or not kept:
+            continue
+        still, picture = min(kept, key=lambda it: abs(it[0].seconds - _moment(face)))
+        boxes = []
+        for other in result.faces:
+            in_view = other is face or any(start <= still.seconds < end for start, end in other.in_view)
+            own = (
+                [it for track in people[other.person].tracks for it in gallery.stills[track]]
+                if in_view
+                else []
+            )
+            if own:
+                left, top, right, bottom = min(own, key=lambda it: abs(it.seconds - still.seconds)).box
+                sides = {
+                    "left": left / facts.width,
+                    "top": top / facts.height,
+                    "width": (right - left) / facts.width,
+                    "height": (bottom - top) / facts.height,
+                }
+                boxes.append(_Box(other, "; ".join(f"{name}: {share:.2%}" for name, share in sides.items())))
+                boxed.add(other.person)
+        yield _Frame(still.seconds, data_uri(picture(), "jpeg"), boxes)
+
+
+def _close_up(face: FaceResult, person: Person, gallery: Gallery) -> _CloseUp | None:
+    clips, moment = [clip for track in person.tracks for clip in gallery.clips[track]], _moment(face)
+    if not (clips and face.clips):
+        return None
+    clip = min(clips, key=lambda it: abs((it.start_seconds + it.end_seconds) / 2 - moment))
+    maps = {name: data_uri(picture(), "jpeg") for name, picture in clip.maps.items()}
+    return _CloseUp(face, clip.start_seconds, clip.end_seconds, data_uri(clip.animation(), "webp"), maps)
+
+
 def _ticks(duration: float) -> range:
-    step = next((step for step in _TICK_SECONDS if 6 * step >= duration), 3600 * ceil(duration / 3600 / 6))
+    step = next((step for step in _TICK_SECONDS if 5 * step >= duration), 3600 * ceil(duration / 3600 / 5))
     return range(0, ceil(0.95 * duration), step)

@@ -1,196 +1,272 @@
-"""From a video's scored clips to a verdict on each face and on the video."""
+"""From a video's scores to a verdict that claims no more than its evidence."""
 
-from collections.abc import Iterator, Sequence
-from statistics import fmean
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from statistics import median
+from typing import Any, TypeVar, get_args
 
-from dfpipe.detector.metrics import branch_shares, video_score
-from dfpipe.detector.pages.formats import clock, count
-from dfpipe.detector.scan.results import ClipResult, FaceResult, ScanResult, Verdict
-from dfpipe.detector.scan.scoring import ScannedClip, ScoredVideo
+from dfpipe.detector.metrics import branch_shares
+from dfpipe.detector.scan.results import FaceResult, Finding, Judgement, SampleResult, ScanResult, Verdict
+from dfpipe.detector.scan.scoring import Reading, ScoredVideo
+from dfpipe.detector.scan.summary import not_judged, summarise
+from dfpipe.detector.scoring import SampleScore, by_person, mean_score, why_unjudged
 from dfpipe.detector.threshold import (
     STRETCH_SECONDS,
+    WHOLE,
     Calibration,
+    Kind,
     OperatingPoint,
     Stretch,
-    by_face,
     face_width,
     frame_rate,
     peak,
     stretches,
 )
-from dfpipe.records import CLIP_FRAMES
+from dfpipe.records import CLIP_FRAMES, Person
 
-MIN_FACE_WIDTH = 32  # pixels: below it a crop is enlarged over fivefold, and holds no single pixels' flicker
-STILL = "a still picture: over half the frames nearly repeat"
-TOO_SMALL = f"too small a face: under {MIN_FACE_WIDTH} pixels wide"
-RATE_MARGIN, WIDTH_MARGIN = 1.02, 1.1  # what measuring the same video twice may differ by
+MAX_FALSE_ALARMS = 0.10  # a detector whose bound is higher accuses no one, unless the user asks for that rate
+_FEW_SAMPLES = 2  # the mean of no more than these strays as a single sample does
 
-
-def fit_to_judge(video: ScoredVideo) -> tuple[list[ScannedClip], str | None]:
-    """The clips that a verdict may rest on, or else none and the reason."""
-    outcome = video.outcome
-    if outcome.status == "failed":
-        return [], f"unreadable file: {outcome.reason}"
-    if not video.clips:
-        return [], f"too short: {outcome.reason}" if outcome.status == "too_short" else outcome.reason
-    faces = by_face(video.clips).values()
-    fit = [clip for face in faces for clip in _fit(face)]
-    return fit, None if fit else _why_unfit(max(faces, key=face_width))
+Judged = TypeVar("Judged", bound=Judgement)
 
 
-def _is_still(clips: Sequence[ScannedClip]) -> bool:
-    return sum(clip.repeats for clip in clips) > len(clips) * CLIP_FRAMES / 2
+@dataclass(frozen=True)
+class _Test:
+    """One way to hold a person's scores against genuine videos."""
+
+    seconds: float
+    value: float
+    point: OperatingPoint
+
+    @property
+    def is_above(self) -> bool:
+        return self.value > self.point.threshold
 
 
-def _fit(face: Sequence[ScannedClip]) -> list[ScannedClip]:
-    if _is_still(face):
-        return []
-    return [clip for clip in face if clip.face_width >= MIN_FACE_WIDTH and not _is_still([clip])]
-
-
-def _why_unfit(face: Sequence[ScannedClip]) -> str:
-    return TOO_SMALL if face_width(face) < MIN_FACE_WIDTH else STILL
-
-
-def judge(
-    video: ScoredVideo,
+def find(
+    name: str,
+    reading: Reading,
+    samples: Sequence[SampleScore],
     calibration: Calibration | None,
     *,
     false_alarms: float | None = None,
-    max_clips: int = 0,
-) -> ScanResult:
-    fit, reason = fit_to_judge(video)
-    watched_seconds = sum({clip.start_frame: clip.end_seconds - clip.start_seconds for clip in fit}.values())
+    spread: bool = False,
+) -> Finding:
+    """One detector's finding. `spread` says that only some places of the video were looked at."""
+    people = by_person(samples)
+    if calibration:  # the stills alone do not depend on the frame rate
+        people = {
+            n: own if calibration.covers_rate(frame_rate(own)) else [it.without_clip() for it in own]
+            for n, own in people.items()
+        }
+    everyone = [sample for own in people.values() for sample in own]
+    seen = sum(it.end_seconds - it.start_seconds for it in everyone)
     # Lone clips vary more than the means of stretches, so they are held against genuine lone clips.
-    sampled = bool(max_clips) and watched_seconds < 0.75 * (video.duration_seconds or 0)
-    seconds = 0 if sampled else STRETCH_SECONDS
-    point = (
-        calibration.operating_point(false_alarms, clips=fit, seconds=seconds) if calibration and fit else None
+    seconds = (
+        0
+        if spread and reading.facts and seen < 0.75 * (reading.facts.duration_seconds or 0)
+        else STRETCH_SECONDS
     )
-    faces = [] if video.outcome.status == "failed" else [*by_face(video.clips).values()]
-    results = [_judge_face(face, point, seconds) for face in faces]
-    highest = peak(fit, seconds) if fit else None
-    tracks, probabilities = [clip.track for clip in video.clips], [clip.probability for clip in video.clips]
-    return ScanResult(
+    faces = []
+    for person in [] if reading.outcome.status == "failed" else reading.outcome.people:
+        own = people.get(person.number, [])
+        face = _describe(person, own, reading, seconds)
+        faces.append(
+            _judge(face, own, everyone, calibration, false_alarms, seconds) if own and calibration else face
+        )
+    described = calibration.describe(false_alarms) if calibration else None
+    if not everyone:
+        return Finding(
+            name=name,
+            verdict="cannot_assess",
+            reason=why_unjudged(reading.outcome),
+            calibration=described,
+            faces=faces,
+        )
+    judged = [face for face in faces if face.score is not None]
+    highest = max(judged, key=lambda face: face.score or 0)
+    whole: dict[str, Any] = {
+        "score": highest.score,
+        "peak": max(face.peak or 0 for face in judged),
+        "branches": highest.branches,
+    }
+    return Finding(**_judgement(_deciding(faces)) | whole, name=name, calibration=described, faces=faces)
+
+
+def deciding_reading(video: ScoredVideo, findings: Sequence[Finding]) -> Reading:
+    """The decoding whose people the video's result lists."""
+    ran = [finding for finding in findings if finding.ran]
+    return video.reading(ran.index(_deciding(ran)))
+
+
+def conclude(video: ScoredVideo, findings: Sequence[Finding], *, spread: bool = False) -> ScanResult:
+    """The video's result from its detectors' findings."""
+    ran = [finding for finding in findings if finding.ran]
+    deciding, reading = _deciding(ran), deciding_reading(video, findings)
+    # Detectors that were shown the same decoding agree on who is who.
+    alike = [finding.faces for place, finding in enumerate(ran) if video.reading(place) is reading]
+    faces = [_deciding(views) for views in zip(*alike, strict=True)]
+    rates = [
+        max(face.false_alarm_rate or 0 for face in own)
+        for it in ran
+        if (own := [f for f in it.faces if f.can_accuse])
+    ]
+    together: dict[str, Any] = {"false_alarm_rate": min(1.0, sum(rates)), "can_accuse": True} if rates else {}
+    facts = reading.facts
+    result = ScanResult(
+        **_judgement(deciding) | together,
         path=str(video.path),
-        verdict=_verdict(highest, point),
-        score=video_score(tracks, probabilities) if fit else None,
-        peak=highest,
-        reason=reason,
-        threshold=point.threshold if point else None,
-        false_alarm_rate=point.false_alarms if point else None,
-        calibration=calibration.describe(false_alarms) if calibration else None,
-        branches=max(results, key=lambda face: face.score).branches if fit else {},
-        warnings=[
-            *_gaps(video, results, max_clips),
-            *(_misfits(fit, calibration, point) if calibration and point else []),
-        ]
-        if fit
-        else [],
-        duration_seconds=video.duration_seconds,
-        frame_rate=round(frame_rate(video.clips), 2) if video.clips else None,
+        calibration=deciding.calibration,
+        duration_seconds=facts.duration_seconds if facts else None,
+        frame_rate=facts.frame_rate if facts else None,
+        facts=facts,
         sha256=video.sha256,
-        faces=results,
+        faces=faces,
+        detectors=list(findings),
+    )
+    result = replace(result, warnings=list(not_judged(result, reading.outcome, spread=spread)))
+    return replace(result, summary=summarise(result))
+
+
+def _describe(person: Person, own: list[SampleScore], reading: Reading, seconds: float) -> FaceResult:
+    """All but what takes a threshold."""
+    first = next(
+        (reading.first_stills[track] for track in person.tracks if track in reading.first_stills), None
+    )
+    left, top, right, bottom = first.box if first else (0, 0, 0, 0)
+    face = FaceResult(
+        verdict="cannot_assess",
+        reason=person.reason
+        or f"this detector needs {CLIP_FRAMES} unbroken frames of a large, moving face, and it has none",
+        person=person.number + 1,
+        track=person.tracks[0],
+        start_seconds=person.spans[0][0],
+        end_seconds=person.spans[-1][1],
+        in_view=person.spans,
+        face_width=round(face_width(own) if own else float(right - left), 1),
+        center=(round((left + right) / 2), round((top + bottom) / 2)),
+        quality=reading.qualities.get(person.number),
+    )
+    if not own:
+        return face
+    return replace(
+        face,
+        verdict="uncalibrated",
+        reason=None,
+        score=mean_score(own),
+        peak=peak(own, seconds),
+        branches=branch_shares([sample.branches for sample in own]),
+        clips=[SampleResult(it.start_frame, it.start_seconds, it.end_seconds, it.probability) for it in own],
     )
 
 
-def _verdict(highest: float | None, point: OperatingPoint | None) -> Verdict:
-    if highest is None:
-        return "cannot_assess"
-    if point is None:
-        return "uncalibrated"
-    return "likely_fake" if highest > point.threshold else "no_sign"
+def _judge(
+    face: FaceResult,
+    own: list[SampleScore],
+    everyone: list[SampleScore],
+    calibration: Calibration,
+    false_alarms: float | None,
+    seconds: float,
+) -> FaceResult:
+    """Takes the sharpest test whose false-alarm bound allows an accusation.
 
+    Every stretch and every person is another chance of a false alarm. Where there are too many, the person's
+    mean is tested, and failing that the whole video's. A high stretch is then still pointed out.
+    """
+    is_brief = len(own) <= _FEW_SAMPLES
 
-def _judge_face(face: list[ScannedClip], point: OperatingPoint | None, seconds: float) -> FaceResult:
-    fit = _fit(face)
-    highest, judged = peak(fit, seconds) if fit else None, {clip.start_frame for clip in fit}
-    return FaceResult(
-        track=face[0].track,
-        verdict=_verdict(highest, point),
-        score=video_score([0] * len(face), [clip.probability for clip in face]),
-        peak=highest,
-        reason=None if fit else _why_unfit(face),
-        start_seconds=face[0].start_seconds,
-        end_seconds=face[-1].end_seconds,
-        face_width=round(face_width(face), 1),
-        center=max(face, key=lambda clip: clip.probability).center,
-        flagged=_flagged(fit, point.threshold, seconds) if point and fit else [],
-        branches=branch_shares([clip.branches for clip in face]),
-        clips=[
-            ClipResult(
-                it.start_frame, it.start_seconds, it.end_seconds, it.probability, it.start_frame in judged
-            )
-            for it in face
-        ],
+    def test(span: float, value: float, rivals: Sequence[SampleScore]) -> _Test:
+        kind = Kind(0 if is_brief else span, face.quality, stills_only=frame_rate(own) is None)
+        return _Test(
+            span,
+            value,
+            calibration.operating_point(false_alarms, times=calibration.times(rivals, span), kind=kind),
+        )
+
+    mean = mean_score(own)
+    sharpest = test(seconds, peak(own, seconds), everyone)
+    tests = [test(WHOLE, mean, everyone), test(WHOLE, min(mean, mean_score(everyone)), ())]
+    if calibration.reported:  # others measured only means
+        sharpest = replace(sharpest, point=replace(sharpest.point, threshold=tests[0].point.threshold))
+    else:
+        tests.insert(0, sharpest)
+    limit = max(MAX_FALSE_ALARMS, sharpest.point.asked)
+    supported = next((it for it in tests if it.point.false_alarms <= limit), None)
+    misfit = calibration.misfit(own, face.quality, is_brief=is_brief)
+    high = next((it for it in (supported, *tests[:-1], sharpest) if it and it.is_above), None)
+    shown = high or supported or tests[0]
+
+    verdict: Verdict = "inconclusive"
+    reason = misfit
+    if not high and not (misfit and not calibration.reported):
+        verdict, reason = "no_sign", None
+    elif high and high is supported and not misfit:
+        verdict = "likely_fake"
+    elif not misfit:
+        reason = _why_weak(shown, supported)
+    # Where a short part lifts the mean, the mean's low threshold would flag ordinary stretches as well.
+    is_local = sharpest.is_above and median(it.probability for it in own) <= shown.point.threshold
+    caught, known = shown.point.detected or (0, 0)
+    return replace(
+        face,
+        verdict=verdict,
+        reason=reason,
+        compared=shown.value,
+        threshold=shown.point.threshold,
+        false_alarm_rate=(supported or shown).point.false_alarms,
+        can_accuse=bool(supported and not misfit),
+        detection_rate=caught / known if known else None,
+        known_fakes=known,
+        flagged=_flagged(own, (sharpest if is_local else high).point.threshold, seconds) if high else [],
     )
 
 
-def _flagged(face: list[ScannedClip], threshold: float, seconds: float) -> list[Stretch]:
-    """Stretches above the threshold, joined where they meet, less the low clips at their ends."""
+def _why_weak(high: _Test, supported: _Test | None) -> str:
+    if supported:
+        return (
+            "a part of it scores high, but so long or crowded a video has too many chances of doing that "
+            "by accident"
+        )
+    return (
+        f"it scores high, but the threshold rests on only {high.point.num_sources} independent genuine "
+        "videos of this "
+        f"kind, so up to {high.point.false_alarms:.0%} of genuine ones might score as high"
+    )
+
+
+def _flagged(person: list[SampleScore], threshold: float, seconds: float) -> list[Stretch]:
+    """Stretches above the threshold, joined where they meet, less the low samples at their ends."""
     spans: list[list[float]] = []
-    for stretch in stretches(face, seconds):
+    for stretch in stretches(person, seconds):
         if stretch.score > threshold:
             if spans and stretch.start_seconds <= spans[-1][1] + 0.1:
                 spans[-1][1] = stretch.end_seconds
             else:
                 spans.append([stretch.start_seconds, stretch.end_seconds])
-    if not spans and peak(face, seconds) > threshold:  # only its mean as a whole is
-        spans = [[face[0].start_seconds, face[-1].end_seconds]]
     flagged = []
-    for start, end in spans:
-        inside = [clip for clip in face if start <= clip.start_seconds and clip.end_seconds <= end]
-        # Beside a strong forgery, a stretch passes a low threshold while most of its clips are ordinary.
-        halfway = (threshold + max(clip.probability for clip in inside)) / 2
-        cut = min(halfway, max(threshold, 0.5))
-        high = [index for index, clip in enumerate(inside) if clip.probability >= cut]
+    for start, end in spans or [
+        [person[0].start_seconds, person[-1].end_seconds]
+    ]:  # or only the mean is above
+        inside = [it for it in person if start <= it.start_seconds and it.end_seconds <= end]
+        # Beside a strong forgery, a stretch passes a low threshold while most of its samples are ordinary.
+        halfway = (threshold + max(it.probability for it in inside)) / 2
+        high = [
+            index for index, it in enumerate(inside) if it.probability >= min(halfway, max(threshold, 0.5))
+        ]
         inside = inside[high[0] : high[-1] + 1] if high else inside
-        score = fmean(clip.probability for clip in inside)
-        flagged.append(Stretch(inside[0].start_seconds, inside[-1].end_seconds, score))
+        flagged.append(Stretch(inside[0].start_seconds, inside[-1].end_seconds, mean_score(inside)))
     return flagged
 
 
-def _gaps(video: ScoredVideo, faces: list[FaceResult], max_clips: int) -> Iterator[str]:
-    """What of the video the verdict does not cover."""
-    if video.outcome.status == "partial":
-        yield f"Only part of the file could be read ({video.outcome.reason})."
-    covered, until = 0.0, 0.0
-    for start, end in sorted(
-        (it.start_seconds, it.end_seconds) for face in faces for it in face.clips if it.judged
-    ):
-        covered, until = covered + max(end - max(start, until), 0), max(end, until)
-    if (duration := video.duration_seconds) and covered < 0.75 * duration - 1:
-        cause = "--max-clips left out the rest" if max_clips else "the rest has no face fit to judge"
-        yield f"Only {clock(covered)} of {clock(duration)} was judged: {cause}."
-    if unfit := [face for face in faces if face.reason]:
-        sets_score = " One of them gives the video's score." * (max(faces, key=lambda it: it.score) in unfit)
-        yield f"The verdict leaves out {count(len(unfit), 'face')}, too small or too still.{sets_score}"
+def _deciding(judged: Sequence[Judged]) -> Judged:
+    """The one with the gravest verdict. Among equals, the one that lies highest against its threshold."""
+
+    def rank(it: Judged) -> tuple[int, float]:
+        margin = (it.compared or it.score or 0) - (it.threshold or 0)
+        return get_args(Verdict).index(it.verdict), -margin
+
+    return min(judged, key=rank)
 
 
-def _misfits(fit: list[ScannedClip], calibration: Calibration, point: OperatingPoint) -> Iterator[str]:
-    """Where the video is unlike those that the threshold was set on."""
-    (slowest, fastest), rate = calibration.frame_rates, frame_rate(fit)
-    if not slowest / RATE_MARGIN <= rate <= fastest * RATE_MARGIN:
-        yield (
-            f"Its frame rate, {rate:.3g} a second, is outside the {_range(slowest, fastest)} "
-            "that the threshold was set on, so the false-alarm rate may not hold."
-        )
-    narrowest, widest = calibration.face_widths
-    widths = map(face_width, by_face(fit).values())
-    if odd := [width for width in widths if not narrowest / WIDTH_MARGIN <= width <= widest * WIDTH_MARGIN]:
-        yield (
-            f"A face size of {odd[0]:.0f} pixels is outside the {_range(narrowest, widest)} "
-            "that the threshold was set on, so the false-alarm rate may not hold."
-        )
-    if point.chances >= 1.5:
-        remedy = " For a lower bound, calibrate on more or longer videos." * (
-            point.false_alarms > point.asked
-        )
-        yield (
-            f"Being longer or more crowded, it has {point.chances:.1f} times the chances of a false alarm "
-            f"of a calibration video. So it has a threshold and a rate of its own.{remedy}"
-        )
-
-
-def _range(low: float, high: float) -> str:
-    return " to ".join(dict.fromkeys([f"{low:.0f}", f"{high:.0f}"]))
+def _judgement(judged: Judgement) -> dict[str, Any]:
+    return {it.name: getattr(judged, it.name) for it in fields(Judgement)}

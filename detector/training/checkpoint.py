@@ -36,7 +36,8 @@ def save_checkpoint(folder: Path, state: State, stepper: TrainStep | None) -> No
     """Without a stepper it holds only what a finished loop leaves, which is far smaller."""
     contents: dict[str, Any] = {"state": vars(state) | {"best": state.best and asdict(state.best)}}
     if stepper:
-        contents |= {name: getattr(stepper, name).state_dict() for name in ("model", "optimizer", "scaler")}
+        contents |= {name: getattr(stepper, name).state_dict() for name in ("optimizer", "scaler")}
+        contents["model"] = dict(stepper.model.saved_weights())
     torch.save(contents, data := io.BytesIO())
     replace_file(folder / CHECKPOINT_FILE, data.getvalue())
 
@@ -51,11 +52,13 @@ def load_checkpoint(folder: Path, stepper: TrainStep) -> State:
         contents = torch.load(path, map_location="cpu", weights_only=True)
     except (OSError, RuntimeError, EOFError, pickle.UnpicklingError) as error:
         raise DfpipeError(f"{path} is damaged: delete it, and --resume starts this stage again.") from error
-    for name in ("model", "optimizer", "scaler"):
+    if "model" in contents:
+        stepper.model.load_weights(contents["model"])
+    for name in ("optimizer", "scaler"):
         if contents.get(name):
             getattr(stepper, name).load_state_dict(contents[name])
     best = contents["state"]["best"]
-    return State(**contents["state"] | {"best": best and Validation(**best)})
+    return State(**contents["state"] | {"best": best and Validation(best["auc"], best["loss"])})
 
 
 @contextmanager

@@ -1,40 +1,35 @@
-"""A model's preset, changed by the user's `--config` file and `--epochs`."""
+"""A model's settings: its preset, changed by the user's `--config` file, `--set` and `--epochs`."""
 
 import json
-import os
 import tomllib
 from collections.abc import Mapping
-from pathlib import Path
+from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 from pydantic import ValidationError
 
-from dfpipe.detector.models import model_class
-from dfpipe.detector.models.base import Config
+from dfpipe.detector.models import TIMM_PREFIX
+from dfpipe.detector.models.base import Config, Model
 from dfpipe.detector.runs import Run
 from dfpipe.errors import DfpipeError
 from dfpipe.files import local_path
+from dfpipe.options import TrainOptions
 from dfpipe.records import Size
 from dfpipe.tables import read_text
 
-Changes = str | os.PathLike[str] | Mapping[str, Any] | None
-
 
 def configure(
-    model: str,
-    size: Size,
-    changes: Changes,
-    epochs: int | None,
-    init: Run | None = None,
-    *,
-    gpu: bool = False,
+    model: str, kind: type[Model], size: Size, options: TrainOptions, init: Run | None = None
 ) -> Config:
-    """`epochs` goes for each stage too, unless `changes` gives that stage its own.
+    """`--epochs` goes for each stage too, unless the changes give that stage its own.
 
-    The configuration of `init` takes the place of the preset, or of its stage in it.
+    The settings of `init` take the place of the preset, or of its stage in it.
     """
-    preset = model_class(model).preset(size, gpu=gpu)
+    preset = kind.preset(size)
     values, stages = preset.model_dump(), preset.stages().keys()
+    if model.startswith(TIMM_PREFIX):
+        values["network"] = model.removeprefix(TIMM_PREFIX)
     if init and init.model not in (usable := [model, *stages]):
         raise DfpipeError(
             f"{init.path} is a run of {init.model}: give --init a run of {' or '.join(usable)}."
@@ -43,12 +38,12 @@ def configure(
         raise DfpipeError(
             f"{init.path} is a run of size {init.size}: give --size {init.size}, or another --init."
         )
-    given = dict(changes) if isinstance(changes, Mapping) else _read(local_path(changes)) if changes else {}
-    if epochs is not None:
-        given["epochs"] = epochs
-        values = _merged(values, {name: {"epochs": epochs} for name in stages if name in values})
+    given = reduce(_merged, map(_assignment, options.set), _changes(options.config))
+    if options.epochs is not None:
+        given["epochs"] = options.epochs
+        values = _merged(values, {name: {"epochs": options.epochs} for name in stages if name in values})
     if init and init.model == model:
-        values = init.config
+        values = type(preset).model_validate(init.config).model_dump()
     elif init and init.model in values:
         values[init.model] = init.config
         if init.model in given:
@@ -62,11 +57,31 @@ def configure(
         raise DfpipeError(_explain(error, model, values)) from error
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _changes(config: Any) -> dict[str, Any]:
+    if not config or isinstance(config, Mapping):
+        return dict(config or {})
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(read_text(local_path(config)))
     except tomllib.TOMLDecodeError as error:
-        raise DfpipeError(f"{path} is not TOML ({error}): correct it.") from error
+        raise DfpipeError(f"{config} is not TOML ({error}): correct it.") from error
+
+
+def _assignment(text: str) -> dict[str, Any]:
+    """`KEY=VALUE` as one line of a TOML file. A value that TOML does not know is text, as the shell
+    left it.
+    """
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals):
+        raise DfpipeError(f"--set {text} has no key and value: write it as learning_rate=0.001.")
+    try:
+        parsed: Any = tomllib.loads(f"it = {value.lower() if value.lower() in ('true', 'false') else value}")[
+            "it"
+        ]
+    except tomllib.TOMLDecodeError:
+        parsed = [it.strip(" '") for it in value[1:-1].split(",")] if value.startswith("[") else value
+        with suppress(ValueError, TypeError):
+            parsed = float(parsed)  # such as .5
+    return reduce(lambda inner, name: {name: inner}, reversed(key.split(".")), parsed)
 
 
 def _merged(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,8 @@ from typing import NoReturn
 import numpy as np
 import torch
 
-from dfpipe.detector.data.sampler import BatchSampler, on_device, read_ahead, read_batch
+from dfpipe.detector.data.batches import on_device, read_ahead, read_batch
+from dfpipe.detector.data.sampler import BatchSampler
 from dfpipe.detector.models.base import Batch, Model
 from dfpipe.detector.run_folder import CHECKPOINT_FILE, LOG_FILE, TENSORBOARD_FOLDER
 from dfpipe.detector.training.checkpoint import (
@@ -25,8 +26,9 @@ from dfpipe.detector.training.checkpoint import (
 from dfpipe.detector.training.distributed import DistributedContext
 from dfpipe.detector.training.plan import Plan
 from dfpipe.detector.training.step import TrainStep
-from dfpipe.detector.training.validation import validate
+from dfpipe.detector.training.validation import Scores, Validation, validate
 from dfpipe.errors import DfpipeError, WriteError, install_extra
+from dfpipe.records import Video
 from dfpipe.terminal import progress
 
 
@@ -34,11 +36,8 @@ class TrainingLoop:
     def __init__(self, model: Model, plan: Plan, folder: Path, context: DistributedContext) -> None:
         self._plan, self._config, self._folder, self._context = plan, plan.config, folder, context
         self._stepper = TrainStep(model, context)
-        self._sampler = BatchSampler(
-            plan.selection.train,
-            seed=plan.seed,
-            **plan.config.model_dump(include={"batch_size", "flip", "pairs", "self_blend", "degrade"}),
-        )
+        self._sampler = BatchSampler(plan.selection.train, plan.config, seed=plan.seed)
+        self._best_scores: Scores = {}
         for remark in self._sampler.remarks():
             context.say(remark)
         self._steps_per_epoch = self._sampler.steps_per_epoch
@@ -48,7 +47,8 @@ class TrainingLoop:
             self._state = load_checkpoint(folder, self._stepper)
             context.say(f"Resuming {folder} after step {self._state.step} of {self._steps}.")
 
-    def run(self) -> State:
+    def run(self) -> tuple[State, Scores]:
+        """Returns the final state, and how its best weights score the validation videos and their copies."""
         state, context = self._state, self._context
         with ExitStack() as stack:
             self._stop = stack.enter_context(stop_requests())
@@ -81,7 +81,18 @@ class TrainingLoop:
                     saved = time.monotonic()
                     with self._going_on():
                         self._save()
-        return state
+            data = self._plan.selection
+            self._stepper.model.load_weights(state.best_weights)
+            unscored = [video for video in data.val + data.reencoded if video.id not in self._best_scores]
+            return state, self._best_scores | (self._score(unscored) if unscored else {})
+
+    def _score(self, videos: list[Video]) -> Scores:
+        scores = validate(
+            self._stepper.model, self._plan.store, videos, self._context, interrupted=self._stop.is_set
+        )
+        if scores is None:
+            self._save_and_stop()
+        return scores
 
     def _read(self) -> Generator[dict[str, np.ndarray]]:
         """This process's passes, from the present step to the last."""
@@ -140,16 +151,14 @@ class TrainingLoop:
         line = {"epoch": epoch, "step": state.step, **state.sums}
         due = epoch % self._config.validate_every == 0 and epoch > model.first_candidate_epoch()
         if due or epoch == self._config.epochs:
-            videos = self._plan.selection.val
-            result = validate(model, self._plan.store, videos, self._context, interrupted=self._stop.is_set)
-            if result is None:
-                self._save_and_stop()
+            scores = self._score(self._plan.selection.val)
+            result = Validation.of(self._plan.selection.val, scores)
             line |= {"val_auc": result.auc, "val_loss": result.loss}
             self._plot("val", {"auc": result.auc, "loss": result.loss})
             if result.beats(state.best):
-                state.best, state.best_epoch = result, epoch
+                state.best, state.best_epoch, self._best_scores = result, epoch, scores
                 state.best_weights = {
-                    key: value.to("cpu", copy=True) for key, value in model.state_dict().items()
+                    key: value.to("cpu", copy=True) for key, value in model.saved_weights().items()
                 }
         state.log.append(line)
         state.sums = {}

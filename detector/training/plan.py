@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import asdict, dataclass
 from itertools import count
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Any
 
 from dfpipe.detector import runs
 from dfpipe.detector.data.selection import TrainingData
-from dfpipe.detector.models.base import Config
+from dfpipe.detector.model_code import ModelCode
+from dfpipe.detector.models.base import Config, Model
 from dfpipe.detector.run_folder import SUCCESSOR_FOLDER, is_run, is_unused, place_for_run, read_own, start_run
 from dfpipe.detector.runs import PLAN_FILE, Run
 from dfpipe.errors import DfpipeError
@@ -22,14 +24,18 @@ _FREE_ON_RESUME = ("micro_batch", "checkpoint_minutes")  # they fit a run to a m
 
 @dataclass(frozen=True)
 class Plan:
+    """Everything that decides what a run becomes."""
+
     store: Store
     selection: TrainingData
     model: str
+    kind: type[Model]
     size: Size
     config: Config
     seed: int
     pretrained: bool
     init: Run | None
+    code: ModelCode | None = None  # of a model of the user's own
 
     def identity(self) -> dict[str, Any]:
         """All that must be the same for training to go on from a checkpoint."""
@@ -39,6 +45,7 @@ class Plan:
         return {
             "format_version": runs.FORMAT_VERSION,
             "model": self.model,
+            "code": self.code and self.code.sha256,
             "size": self.size,
             "seed": self.seed,
             "pretrained": self.pretrained,
@@ -61,7 +68,7 @@ class Plan:
 
 def default_folder(plan: Plan, *, resume: bool, overwrite: bool) -> Path:
     """runs/<model>, or the next free number after it; with `resume`, the last of those with this plan."""
-    name = plan.model if plan.size == "paper" else f"{plan.model}-{plan.size}"
+    name = re.sub(r"\W+", "-", plan.code.name if plan.code else plan.model) + "-tiny" * (plan.size == "tiny")
     series = (Path("runs", name if number == 1 else f"{name}-{number}") for number in count(1))
     if resume:
         earlier = sorted(Path("runs").glob(f"{name}*/{PLAN_FILE}"), key=lambda file: -file.stat().st_mtime)

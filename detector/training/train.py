@@ -3,21 +3,22 @@
 A stage is a whole run of another model in `stages/`, as FTCN is for PwTF, so that resuming spans them.
 """
 
-import math
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 import psutil
 import torch
 
-from dfpipe.detector.data.sampler import BatchSampler, has_mask, on_device, read_batch
+from dfpipe.detector.data.batches import has_mask, on_device, read_batch
+from dfpipe.detector.data.sampler import BatchSampler
 from dfpipe.detector.data.selection import select_videos
 from dfpipe.detector.leakage import exposures
-from dfpipe.detector.models import model_class
+from dfpipe.detector.model_code import ModelCode, describe_code
+from dfpipe.detector.models import TIMM_PREFIX, is_custom, model_class
 from dfpipe.detector.models.base import Config, Model
+from dfpipe.detector.models.custom import custom_class
 from dfpipe.detector.run_folder import (
     CHECKPOINT_FILE,
     STAGES_FOLDER,
@@ -26,18 +27,19 @@ from dfpipe.detector.run_folder import (
     lock_folder,
     reserving,
 )
-from dfpipe.detector.runs import RECORD_FILE, WEIGHTS_FILE, Run, SeenVideo, open_run, publish_run
-from dfpipe.detector.threshold import Calibration, GenuineVideo, ScoredClip, load_calibration
-from dfpipe.detector.training.checkpoint import State, save_checkpoint, write_log
+from dfpipe.detector.runs import RECORD_FILE, WEIGHTS_FILE, Run, open_run, open_runs
+from dfpipe.detector.threshold import load_calibration
+from dfpipe.detector.training.checkpoint import State, save_checkpoint
 from dfpipe.detector.training.config import configure
 from dfpipe.detector.training.distributed import DistributedContext, init_distributed
 from dfpipe.detector.training.loop import TrainingLoop
 from dfpipe.detector.training.plan import Plan, claim_folder, default_folder, start_folder
-from dfpipe.detector.weights import load_model, save_weights
-from dfpipe.errors import DfpipeError, WriteError
+from dfpipe.detector.training.record import record_run
+from dfpipe.detector.training.validation import Scores
+from dfpipe.detector.weights import load_model
+from dfpipe.errors import DfpipeError, DownloadError, WriteError
 from dfpipe.options import TrainOptions
-from dfpipe.pipeline.store.reader import Store, open_store
-from dfpipe.records import Split, Video
+from dfpipe.pipeline.store.reader import open_store
 
 RECORD_BYTES = 16_000  # that a run keeps of each video, at most
 SAMPLE_CLIPS = 16  # that a model sees before training
@@ -45,29 +47,14 @@ SAMPLE_CLIPS = 16  # that a model sees before training
 
 def train_run(options: TrainOptions) -> Run:
     """Trains on the store's training videos, and keeps the epoch that does best on its validation videos."""
-    store, start = open_store(options.store), open_run(options.init) if options.init else None
-    model, resume, overwrite = options.model, options.resume, options.overwrite
+    resume, overwrite = options.resume, options.overwrite
     if options.seed >= 2**63:
         raise DfpipeError(f"--seed is {options.seed}: give one of up to 18 digits.")
     context = init_distributed(options.device)
     with ExitStack() as stack:
-        if model is None:
-            model, hardware = ("pwtf", "a GPU") if context.device.type == "cuda" else ("spectral", "a CPU")
-            context.say(f"Training the {model} model, the default on {hardware}; --model chooses another.")
-        settings = configure(
-            model, options.size, options.config, options.epochs, start, gpu=context.device.type == "cuda"
-        ).completed()
-        selection = select_videos(
-            store,
-            datasets=options.dataset,
-            methods=options.method,
-            compressions=options.compression,
-            perturbations=settings.perturbations,
-            seen=[*exposures(start, store)] if start else (),
-        )
-        plan = Plan(store, selection, model, options.size, settings, options.seed, options.pretrained, start)
+        plan = _plan(options, context)
         _check(plan, context)
-        context.say(selection.describe())
+        context.say(plan.selection.describe())
 
         def claim() -> tuple[Path, Path, bool]:
             folder = Path(options.out or default_folder(plan, resume=resume, overwrite=overwrite))
@@ -92,11 +79,47 @@ def train_run(options: TrainOptions) -> Run:
         _train(network, plan, place, context)
         run = context.on_main(lambda: finish_run(place, folder))
         context.say(
-            f"Kept epoch {run.epoch} of {model}, with validation AUC {run.validation_auc:.3f}, in {folder}."
+            f"Kept epoch {run.epoch} of {plan.model}, with validation AUC {run.validation_auc:.3f}, in "
+            f"{folder}."
         )
-        if calibration := load_calibration(folder):
+        if calibration := load_calibration(run):
             context.say(calibration.describe())
-        return run
+        return replace(run, custom=options.model if run.code else None)
+
+
+def _plan(options: TrainOptions, context: DistributedContext) -> Plan:
+    store, model = open_store(options.store), options.model
+    start = open_run(options.init) if options.init else None
+    if start and start.code:
+        [start] = open_runs([start], [model] if model else [])
+    size = options.size or (start.size if start else "paper")
+    if model is None and start:
+        model = start.model
+    elif model is None:
+        model, hardware = ("pwtf", "a GPU") if context.device.type == "cuda" else ("spectral", "a CPU")
+        context.say(f"Training the {model} model, the default on {hardware}; --model chooses another.")
+    name, kind, code = _find_model(model)
+    start = replace(start, model=name) if start and start.code else start  # its file may have been renamed
+    config = configure(name, kind, size, options, start).completed()
+    selection = select_videos(
+        store,
+        datasets=options.dataset,
+        methods=options.method,
+        compressions=options.compression,
+        perturbations=config.perturbations,
+        seen=[*exposures(start, store)] if start else (),
+        inputs=["stills"] if kind.scores_stills() else kind.inputs,
+        can_self_blend=config.self_blend > 0,
+    )
+    return Plan(store, selection, name, kind, size, config, options.seed, options.pretrained, start, code)
+
+
+def _find_model(model: str | type) -> tuple[str, type[Model], ModelCode | None]:
+    if isinstance(model, str) and not is_custom(model):
+        name = model if model.startswith(TIMM_PREFIX) else model.lower()
+        return name, model_class(name), None
+    code = describe_code(model)
+    return str(code), custom_class(model), code
 
 
 def _check(plan: Plan, context: DistributedContext) -> None:
@@ -106,10 +129,9 @@ def _check(plan: Plan, context: DistributedContext) -> None:
                 f"{context.world_size} processes cannot share a batch of {config.batch_size}: raise "
                 "batch_size."
             )
-    with torch.device("meta"):
-        needed = 4 * sum(
-            it.nbytes for it in model_class(plan.model)(plan.config).parameters() if it.requires_grad
-        )
+    with torch.device("meta"):  # a user's own model may not allow that, and is not measured
+        parameters = [] if plan.code else plan.kind.build(plan.config).parameters()
+        needed = 4 * sum(it.nbytes for it in parameters if it.requires_grad)
     if needed > psutil.virtual_memory().total:
         raise DfpipeError(
             f"This {plan.model} would need {needed / 1e9:.0f} GB to train: make it smaller in --config."
@@ -121,14 +143,19 @@ def _check(plan: Plan, context: DistributedContext) -> None:
 def _build(plan: Plan, context: DistributedContext) -> Model:
     """The model as training finds it, but for the stages that are still to be trained."""
     torch.manual_seed(plan.seed)
-    model = model_class(plan.model)(plan.config)
+    model = plan.kind.build(plan.config)
     if not (plan.init and plan.init.model == plan.model):
-        if plan.pretrained:
-            model.load_pretrained()
-        sample = BatchSampler(
-            plan.selection.train, batch_size=SAMPLE_CLIPS, seed=plan.seed, flip=False
-        ).epoch(0)[0]
-        model.adapt(on_device(read_batch(plan.store, sample, model.inputs), torch.device("cpu")))
+        try:
+            if plan.pretrained:
+                model.load_pretrained()
+        except DownloadError as error:
+            raise DownloadError(f"{error} Or start from random weights with --no-pretrained.") from error
+        plain = Config(batch_size=SAMPLE_CLIPS, flip=False)
+        sample = BatchSampler(plan.selection.train, plain, seed=plan.seed).epoch(0)[0]
+        inputs = [name for name in model.training_inputs() if name != "mask"]
+        model.adapt(on_device(read_batch(plan.store, sample, inputs), torch.device("cpu")))
+    if plan.code and not any(parameter.requires_grad for parameter in model.parameters()):
+        raise DfpipeError(f"{plan.code.name} has no parameter to train.")
     if plan.init:
         _take_weights(model, plan, plan.init)
     if "mask" in model.training_inputs():
@@ -161,19 +188,19 @@ def _train(model: Model, plan: Plan, folder: Path, context: DistributedContext) 
             if not (plan.init and plan.init.model == name):
                 parents.append(_stage(plan, name, config, folder / STAGES_FOLDER / name, context))
                 _take_weights(model, plan, parents[-1])
-    weights = sum(tensor.nbytes for tensor in model.state_dict().values())
+    weights = sum(tensor.nbytes for tensor in model.saved_weights().values())
     with (
         reserving(folder, weights + RECORD_BYTES * len(plan.selection.sources))
         if context.is_main
         else nullcontext()
     ):
-        state = TrainingLoop(model, plan, folder, context).run()
-    return context.on_main(lambda: _record(plan, state, folder, parents))
+        state, scores = TrainingLoop(model, plan, folder, context).run()
+    return context.on_main(lambda: _record(plan, state, scores, folder, parents))
 
 
-def _record(plan: Plan, state: State, folder: Path, parents: Sequence[Run]) -> Run:
+def _record(plan: Plan, state: State, scores: Scores, folder: Path, parents: Sequence[Run]) -> Run:
     try:
-        return record_run(plan, state, folder, parents)
+        return record_run(plan, state, scores, folder, parents)
     except WriteError as error:
         (folder / WEIGHTS_FILE).unlink(missing_ok=True)  # the checkpoint holds them, and may need their room
         with suppress(WriteError):  # an earlier checkpoint then stays
@@ -192,80 +219,8 @@ def _stage(parent: Plan, name: str, config: Config, folder: Path, context: Distr
     context.say(
         f"{parent.model} starts from a trained {name}, so that comes first; --init RUN takes one instead."
     )
-    plan = replace(parent, model=name, config=config, init=None)
+    kind = model_class(name)
+    selection = parent.selection.for_inputs(parent.store, kind.inputs)
+    plan = replace(parent, model=name, kind=kind, config=config, selection=selection, init=None)
     context.on_main(lambda: folder.mkdir(parents=True, exist_ok=True))
     return _train(_build(plan, context), plan, folder, context)
-
-
-def record_run(plan: Plan, state: State, folder: Path, parents: Sequence[Run]) -> Run:
-    """`parents` are the runs whose weights it started from: what they have seen, it has seen."""
-    store, selection, best = plan.store, plan.selection, state.best
-    assert best is not None
-    save_weights(state.best_weights, folder)
-
-    genuine = [
-        GenuineVideo.of(
-            video.id,
-            store.footage(video),
-            list(map(ScoredClip.of, store.clips(video), probabilities)),
-            source=selection.sources[video.id],
-        )
-        for video, probabilities in zip(selection.val, best.probabilities, strict=True)
-        if video.label == "real"
-    ]
-    calibrations = filter(None, (load_calibration(parent.path) for parent in parents))
-    earlier = {video.sha256: video for old in calibrations for video in old.videos + old.earlier_videos}
-    for sha256 in earlier.keys() & {video.sha256 for video in genuine}:
-        del earlier[sha256]
-    data = f"the validation split of {', '.join(selection.datasets)}"
-    validating = {video.sha256 for video in selection.val}
-    chose = [
-        it for it in parents if any(seen.role == "val" and seen.sha256 in validating for seen in it.videos)
-    ]
-    checkpoints = math.prod(
-        [sum("val_auc" in line for line in state.log), *(it.num_checkpoints for it in chose)]
-    )
-    Calibration(
-        data=data, videos=genuine, earlier_videos=list(earlier.values()), checkpoints=checkpoints
-    ).save(folder)
-    write_log(folder, state)
-
-    inherited = [replace(video, score=None) for parent in parents for video in parent.videos]
-    own = [_seen(store, video, "train") for video in selection.train]
-    own += [
-        _seen(store, video, "val", score) for video, score in zip(selection.val, best.scores, strict=True)
-    ]
-    videos = {(video.id, video.sha256, video.role): video for video in inherited + own}
-    seen_splits: dict[str, tuple[Split, ...]] = {}
-    for parent in parents:
-        seen_splits |= parent.seen_splits
-
-    run = Run(
-        path=folder,
-        model=plan.model,
-        size=plan.size,
-        config=plan.config.model_dump(mode="json"),
-        inputs=model_class(plan.model).inputs,
-        settings=store.settings,
-        seed=plan.seed,
-        store=Path(store.path).resolve(),
-        datasets=tuple(sorted({*selection.datasets, *(name for run in parents for name in run.datasets)})),
-        methods=tuple(sorted({*selection.methods, *(name for run in parents for name in run.methods)})),
-        compressions=selection.compressions,
-        seen_splits=seen_splits,
-        started_from=str(plan.init.path.resolve()) if plan.init else None,
-        epoch=state.best_epoch,
-        validation_auc=best.auc,
-        checkpoints=checkpoints,
-    )
-    run = publish_run(run, videos.values())
-    (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
-    return run
-
-
-def _seen(store: Store, video: Video, role: Literal["train", "val"], score: float | None = None) -> SeenVideo:
-    fingerprint = store.fingerprint(video)
-    assert video.label and video.sha256
-    return SeenVideo(
-        video.id, video.dataset, video.path, video.label, video.sha256, video.group, role, fingerprint, score
-    )

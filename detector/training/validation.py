@@ -1,27 +1,38 @@
 """Scoring the validation videos exactly as a report would, and ranking epochs by the result."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from dfpipe.detector.data.sampler import read_ahead
-from dfpipe.detector.inference import predict
-from dfpipe.detector.metrics import auc, to_probabilities, video_score
+from dfpipe.detector.data.batches import self_blended
+from dfpipe.detector.data.selection import SELF_BLENDED
+from dfpipe.detector.inference import Predictor
+from dfpipe.detector.metrics import auc
 from dfpipe.detector.models.base import Model
+from dfpipe.detector.scoring import SampleScore, score_stored, video_score
 from dfpipe.detector.training.distributed import DistributedContext
-from dfpipe.errors import DfpipeError
 from dfpipe.pipeline.store.reader import Store
-from dfpipe.records import Clip, Video
+from dfpipe.records import Video
+
+Scores = dict[str, list[SampleScore]]  # by video id
 
 
 @dataclass(frozen=True)
 class Validation:
+    """How well one epoch's weights did on the validation videos."""
+
     auc: float
     loss: float  # the cross-entropy of the videos' scores, with the two classes weighted alike
-    scores: list[float]  # a video
-    probabilities: list[list[float]]  # a video, a clip
+
+    @classmethod
+    def of(cls, videos: Sequence[Video], samples: Mapping[str, list[SampleScore]]) -> Self:
+        scores = np.array([video_score(samples[video.id]) for video in videos])
+        fake = np.array([video.label == "fake" for video in videos])
+        losses = -np.log(np.where(fake, scores, 1 - scores).clip(min=1e-15))
+        return cls(auc(fake, scores), float(losses[fake].mean() + losses[~fake].mean()) / 2)
 
     def beats(self, other: "Validation | None") -> bool:
         """A few videos soon give an AUC of 1. The loss then prefers the wider margin."""
@@ -35,39 +46,22 @@ def validate(
     context: DistributedContext,
     *,
     interrupted: Callable[[], bool],
-) -> Validation | None:
+) -> Scores | None:
     """Each process scores its share of the videos. None where one of them was interrupted."""
-    context.broadcast(model.buffers())  # the leader's BatchNorm statistics are the ones that are saved
-    scorer = copy.deepcopy(model).for_inference()
-
-    def clips() -> Iterator[tuple[int, Clip]]:
-        for index in range(context.rank, len(videos), context.world_size):
-            yield from ((index, clip) for clip in store.clips(videos[index]))
-
-    def read(job: tuple[int, Clip]) -> tuple[int, int, dict[str, np.ndarray]]:
-        index, clip = job
-        return index, clip.track, {name: clip.arrays[name] for name in scorer.inputs}
-
-    mine = []
-    for index, track, arrays in read_ahead(read, clips(), context.loader_threads):
+    context.broadcast(model.buffers())  # the main process's BatchNorm statistics are the ones that are saved
+    predictor = Predictor(copy.deepcopy(model).for_inference(), context.device)
+    mine: Scores = {}
+    for video in videos[context.rank :: context.world_size]:
         if interrupted():
             break
-        mine.append((index, track, float(predict(scorer, arrays, context.device)["logit"])))
+        is_blended = video.perturbation == SELF_BLENDED
+        stored = replace(video, perturbation=None) if is_blended else video
+        clips, stills = store.clips(stored), store.stills(stored)
+        if is_blended:
+            clips, stills = self_blended(
+                clips, stills, store.settings.residual, seed=int(str(video.sha256)[:8], 16)
+            )
+        mine[video.id] = score_stored(predictor, clips, stills, store.people(stored))
     if context.all_reduce(interrupted())[0]:
         return None
-
-    tracks: list[list[int]] = [[] for _ in videos]
-    probabilities: list[list[float]] = [[] for _ in videos]
-    for share in context.all_gather(mine):
-        for index, track, logit in share:
-            if not np.isfinite(logit):
-                raise DfpipeError(
-                    f"The score of {videos[index].id} is not finite: lower learning_rate in --config."
-                )
-            tracks[index].append(track)
-            probabilities[index].append(float(to_probabilities(logit)))
-    scores = np.array([video_score(*video) for video in zip(tracks, probabilities, strict=True)])
-    fake = np.array([video.label == "fake" for video in videos])
-    losses = -np.log(np.where(fake, scores, 1 - scores).clip(min=1e-15))
-    loss = float(losses[fake].mean() + losses[~fake].mean()) / 2
-    return Validation(auc(fake, scores), loss, scores.tolist(), probabilities)
+    return {name: samples for share in context.all_gather(mine) for name, samples in share.items()}

@@ -24,6 +24,7 @@ from dfpipe.records import Clip, Video
 
 if TYPE_CHECKING:
     from dfpipe.detector.data.dataset import ClipDataset
+    from dfpipe.detector.models.base import Model
     from dfpipe.pipeline.spectrum.cpu import spectrum
     from dfpipe.pipeline.store.reader import Store, open_store
 
@@ -32,6 +33,7 @@ __all__ = [
     "ClipDataset",
     "DamagedStoreError",
     "DfpipeError",
+    "Model",
     "Store",
     "Video",
     "calibrate",
@@ -48,6 +50,7 @@ __all__ = [
     "train",
 ]
 _LAZY = {
+    "Model": "detector.models.base",
     "ClipDataset": "detector.data.dataset",
     "spectrum": "pipeline.spectrum.cpu",
     "Store": "pipeline.store.reader",

@@ -104,7 +104,7 @@ def train(given: options.TrainOptions) -> Run:
 
 @_takes(options.ImportWeightsOptions)
 def import_weights(given: options.ImportWeightsOptions) -> Run:
-    """Make a run of the authors' PwTF or FTCN checkpoint. No code in the file is run.
+    """Make a run of the authors' PwTF, FTCN or GenD checkpoint. No code in the file is run.
 
     Returns:
         The new run. It has no threshold until you `calibrate` it.
@@ -117,22 +117,25 @@ def import_weights(given: options.ImportWeightsOptions) -> Run:
     return import_weights(given)
 
 
-def load_detector(run: Run | PathLike, *, device: Device = "auto") -> Detector:
+def load_detector(
+    run: Run | PathLike, *, device: Device = "auto", model: str | type | None = None
+) -> Detector:
     """Load a run's network in its fast form, to score arrays of your own.
 
     Args:
-        run: The run, or its folder.
+        run: The run or its folder, or "gend" or "builtin".
         device: "cpu", "cuda", or "auto", which takes a GPU where there is one.
+        model: For a run of your own model, its class or "FILE.py:Class".
 
     Returns:
-        A detector, whose `logits(frames, spectra)` gives one logit of P(fake) for each clip.
+        A detector. Its `logits(frames, spectra)` and `still_logits(images)` give logits of P(fake).
 
     Raises:
         DfpipeError: The folder is not a finished run, its files were altered, or there is no such device.
     """
     from dfpipe.detector.inference import load_detector
 
-    return load_detector(run, device=device)
+    return load_detector(run, device=device, model=model)
 
 
 @_takes(options.ReportOptions)

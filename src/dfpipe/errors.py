@@ -19,6 +19,10 @@ class WriteError(DfpipeError):
     """A file could not be written, as on a full disk."""
 
 
+class DownloadError(DfpipeError):
+    """Pretrained weights could not be fetched, or were not the expected ones."""
+
+
 class DatasetNotFoundError(DfpipeError):
     """A data set is not where it was looked for. A store that has it can still serve."""
 

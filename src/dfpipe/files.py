@@ -9,7 +9,8 @@ import stat
 import sys
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+import weakref
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -93,6 +94,27 @@ def not_ours(path: Path) -> DfpipeError:
     return DfpipeError(
         f"{path} is not as dfpipe wrote it, and would be overwritten: move it away, or choose another path."
     )
+
+
+def require_own_page(path: Path) -> None:
+    if os.path.lexists(path) and not has_mark(path, PAGE_MARK):
+        raise not_ours(path)
+
+
+class SpillFile:
+    """Keeps pieces of data in a temporary file, so that they take no memory until they are needed."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as its pieces)
+        weakref.finalize(self, self._file.close)
+
+    def put(self, data: bytes) -> Callable[[], bytes]:
+        """Returns a function that reads the piece back."""
+        offset, size = self._file.tell(), len(data)
+        with writing_to(Path(tempfile.gettempdir())):
+            self._file.write(data)
+            self._file.flush()
+        return lambda: os.pread(self._file.fileno(), size, offset)
 
 
 class OutputFolder:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
-from dfpipe.detector.models import MODELS
+from dfpipe.detector.models import MODELS, READY_DETECTORS
 from dfpipe.errors import DfpipeError
 from dfpipe.files import PathLike, local_path
 from dfpipe.records import Crop, Device, Faces, Residual, Size, Split
@@ -32,6 +32,15 @@ class _Path(click.ParamType):
         return local_path(value if isinstance(value, str | os.PathLike) else value.path)
 
 
+class _Run(_Path):
+    """A run's folder, or the name of a ready detector, which stays text: `./gend` is a folder."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        if isinstance(value, str) and value.lower() in READY_DETECTORS:
+            return value.lower()
+        return super().convert(value, param, ctx) if isinstance(value, str | os.PathLike) else value
+
+
 class _Rate(click.ParamType):
     name = "rate"
 
@@ -43,7 +52,7 @@ class _Rate(click.ParamType):
         self.fail(f"{value!r} is no rate between 0.000001 and 1: write it as 0.05 or 5%.")
 
 
-PATH, COUNT = _Path(), click.IntRange(0)
+PATH, RUN, COUNT = _Path(), _Run(), click.IntRange(0)
 
 
 def option(
@@ -51,7 +60,8 @@ def option(
 ) -> Any:
     """A field that is an option too. A default of `()` makes it repeatable, and a bool makes it a flag.
 
-    `kind` is a click type or a Literal. `flags` is "argument" for a positional one, and None for Python only.
+    `kind` is a click type or a Literal. `flags` is "argument" for a positional one, "both" for
+    --name/--no-name with no default, and None for Python only.
     """
     kind = click.Choice(get_args(kind), case_sensitive=False) if get_args(kind) else kind
     return field(default=default, metadata={"help": help, "type": kind, "metavar": metavar, "flags": flags})
@@ -104,6 +114,14 @@ def _false_alarms() -> Any:
     return option(None, help, _Rate())
 
 
+def _model() -> Any:
+    return option(
+        (),
+        "The model of your own that a run was trained with. In Python it may be the class.",
+        metavar="FILE.py:Class",
+    )
+
+
 def _overwrite() -> Any:
     return option(False, "Replace the run that is in the output folder, once the new one is whole.")
 
@@ -133,6 +151,9 @@ class ExtractOptions(Options):
         None, "The face detector; cascade needs no download. Default: the store's, or insightface.", Faces
     )
     masks: bool = option(False, "Add where each fake differs from its original, for training LTTD.")
+    redo: bool = option(
+        False, "Make the videos again that an earlier release extracted. Their scores will change."
+    )
     workers: int | None = option(
         None, "Worker processes; 0 works in this one. Default: one a core.", COUNT, metavar="N"
     )
@@ -155,10 +176,11 @@ class InfoOptions(Options):
 class TrainOptions(Options):
     store: "Store | PathLike" = _store()
     _: KW_ONLY
-    model: str | None = option(
+    model: str | type | None = option(
         None,
-        "The model. Default: pwtf on a GPU, and spectral on a CPU.",
-        click.Choice(list(MODELS), case_sensitive=False),
+        f"{', '.join(MODELS)}, timm:NAME, or your own as FILE.py:Class, which in Python may be the class. "
+        "Default: that of the run to start from, or else pwtf on a GPU and spectral on a CPU.",
+        metavar="MODEL",
     )
     dataset: Sequence[str] = option(
         (), "A data set in the store. Default: ff++, or else all.", str, metavar="NAME"
@@ -166,15 +188,22 @@ class TrainOptions(Options):
     method: Sequence[str] = option((), "A forgery method to train on. Default: all.", metavar="NAME")
     compression: Sequence[str] = _compression()
     out: PathLike | None = option(None, "The run's folder. Default: runs/<model>.", PATH, metavar="RUN")
-    size: Size = option("paper", "tiny is a small form of the same model, for tests and laptops.", Size)
+    size: Size | None = option(
+        None,
+        "tiny is a small form, for tests and laptops. Default: paper, or that of the run to start from.",
+        Size,
+    )
     epochs: int | None = option(
         None, "Epochs for each stage. Default: the model's.", click.IntRange(1), metavar="N"
     )
     seed: int = option(0, "The seed of every random choice.", COUNT, metavar="N")
     resume: bool = option(False, "Go on from the last checkpoint, or start if there is none.")
-    init: "Run | PathLike | None" = option(None, "Start from this run's weights.", PATH, metavar="RUN")
+    init: "Run | PathLike | None" = option(None, "Start from this run's weights.", RUN, metavar="RUN")
     config: PathLike | Mapping[str, Any] | None = option(
         None, "Changes to the model's settings: a TOML file, or in Python a dictionary.", metavar="FILE.toml"
+    )
+    set: Sequence[str] = option(
+        (), "Change one setting, such as learning_rate=0.001.", str, metavar="KEY=VALUE"
     )
     pretrained: bool = option(True, "Start from public pretrained weights, where the model has any.")
     overwrite: bool = _overwrite()
@@ -199,13 +228,20 @@ class ReportOptions(Options):
     )
     _: KW_ONLY
     run: "Run | PathLike | Sequence[Run | PathLike]" = option(
-        (), "A run to score. Default: the newest in runs/.", PATH, metavar="RUN"
+        (), "A run to score, or gend or builtin. Default: the newest in runs/.", RUN, metavar="RUN"
+    )
+    model: str | type | Sequence[str | type] = _model()
+    scores: PathLike | Sequence[PathLike] = option(
+        (), "Another tool's scores: a table with a path or name, and a score.", PATH, metavar="FILE.csv"
     )
     store: "Store | PathLike | None" = option(
-        None, "The store. Default: the run's own.", PATH, metavar="STORE"
+        None, "The store. Default: each run's own, or a new one with its settings.", PATH, metavar="STORE"
     )
     out: PathLike | None = option(
-        None, "The folder for the report. Default: RUN/report.", PATH, metavar="DIR"
+        None,
+        "The folder for the report. Default: report/ in the first run, or else in reports/.",
+        PATH,
+        metavar="DIR",
     )
     compression: Sequence[str] = _compression()
     videos: PathLike | None = option(
@@ -213,28 +249,63 @@ class ReportOptions(Options):
     )
     root: PathLike | None = _root()
     false_alarms: float | None = _false_alarms()
-    shuffled: bool = option(True, "Score again with each clip's frames shuffled.")
+    shuffled: bool | None = option(
+        None,
+        "Score all videos again with each clip's frames shuffled, or none. Default: a sample of them.",
+        flags="both",
+    )
     device: Device = _device()
     caveat: str | None = option(None, "A sentence to head the page.", flags=None)
 
 
+def _videos(help: str) -> Any:
+    return option(MISSING, help, PATH, metavar="VIDEO...", flags="argument")
+
+
+@dataclass
+class ScanOptions(Options):
+    videos: PathLike | Iterable[PathLike] = _videos("Videos or pictures, or folders of them.")
+    _: KW_ONLY
+    run: "Run | PathLike | Sequence[Run | PathLike] | None" = option(
+        (),
+        "A run, or gend or builtin. Default: the newest in runs/, or else both of those.",
+        RUN,
+        metavar="RUN",
+    )
+    model: str | type | Sequence[str | type] = _model()
+    out: PathLike | None = option(
+        None, "Write a page for each video, and an index, into this folder.", PATH, metavar="DIR"
+    )
+    false_alarms: float | None = _false_alarms()
+    max_clips: int = option(
+        0, "Look at only N places spread over each video; 0 is all of it.", COUNT, metavar="N"
+    )
+    device: Device = _device()
+
+
 @dataclass
 class CalibrateOptions(Options):
-    videos: PathLike | Iterable[PathLike] = option(
-        MISSING, "Video files, or folders of them.", PATH, metavar="VIDEO...", flags="argument"
+    videos: PathLike | Iterable[PathLike] = _videos(
+        "Videos that are known to be genuine, or folders of them."
     )
     _: KW_ONLY
-    run: "Run | PathLike | None" = option(None, "The run. Default: the newest in runs/.", PATH, metavar="RUN")
+    run: "Run | PathLike | None" = option(
+        None, "A run, or gend or builtin. Default: the newest in runs/.", RUN, metavar="RUN"
+    )
+    model: str | type | Sequence[str | type] = _model()
     false_alarms: float | None = _false_alarms()
     device: Device = _device()
 
 
-@dataclass(kw_only=True)
-class ScanOptions(CalibrateOptions):
-    out: PathLike | None = option(None, "Write a page for each video into this folder.", PATH, metavar="DIR")
-    max_clips: int = option(
-        0, "Look at only N places spread over each video; 0 is all of it.", COUNT, metavar="N"
+@dataclass
+class RemoveOptions(Options):
+    dataset: str = option(MISSING, "The data set, by its name in the store.", str, metavar="NAME")
+    _: KW_ONLY
+    store: "Store | PathLike" = option(DEFAULT_STORE, "The store.", PATH, metavar="STORE")
+    perturb: Sequence[str] = option(
+        (), "Remove only these perturbed copies, such as noise:3, or all.", metavar="NAME:LEVEL"
     )
+    yes: bool = option(False, "Do not ask first.")
 
 
 @dataclass

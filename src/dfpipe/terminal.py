@@ -2,12 +2,14 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 
+from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Table
 
 # Markup, emoji codes and highlighting are off, since users' file names pass through.
 results = Console(markup=False, emoji=False, highlight=False)
@@ -32,6 +34,19 @@ def show(text: object, style: str | None = None) -> None:
     # On one screen with a progress bar, only the bar's own console can print above it.
     console = messages if results.is_terminal and messages.is_terminal else results
     console.print(printable(text), style=style, soft_wrap=True)
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """A table on standard output. Its first column holds names, and the others figures."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1))
+    table.add_column(header[0], overflow="fold")
+    for title in header[1:]:
+        table.add_column("\n".join(map(printable, title.split("\n"))), justify="right", no_wrap=True)
+    for row in rows:
+        table.add_row(*map(printable, row))
+    if not results.is_terminal:  # a log has no width to keep to
+        table.width = results.measure(table, options=results.options.update_width(1000)).maximum
+    results.print(table, crop=False)
 
 
 def say(text: object) -> None:

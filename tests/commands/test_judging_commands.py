@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-import shutil
 from dataclasses import replace
 
 import pytest
@@ -88,7 +87,7 @@ def test_bad_files_do_not_stop_a_scan(run, data, tmp_path, monkeypatch):
         result = results[str(tmp_path / name)]
         assert (result.verdict, result.score) == ("cannot_assess", None)
         assert reason in result.reason
-    assert len(list((tmp_path / "pages").iterdir())) == 7
+    assert len(list((tmp_path / "pages").iterdir())) == 7 + 1
 
 
 def test_a_calibration_video_is_no_test_even_when_encoded_again(run, data, tmp_path):
@@ -114,13 +113,6 @@ def test_mistakes_get_their_remedy(run, arguments, status, remedy):
     result = command(*arguments)
     assert (result.exit_code, result.stdout) == (status, "")
     assert remedy in result.stderr
-
-
-def test_with_no_run_scan_says_how_to_get_one(run):
-    shutil.rmtree(run.path)
-    said = command("scan", "a.mp4").stderr
-    assert "dfpipe train" in said
-    assert "dfpipe import-weights" in said
 
 
 def test_videos_extracted_with_too_few_clips_are_pointed_out(run, data, tmp_path):

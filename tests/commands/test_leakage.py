@@ -87,6 +87,6 @@ def test_calibration_takes_no_fake_and_no_copy_of_seen_footage(project):
 
 
 def test_the_bound_allows_for_the_choice_of_checkpoint(project):
-    calibration = load_calibration(Path("runs/mine"))
+    calibration = load_calibration(dfpipe.load_detector("runs/mine").run)
     assert calibration.checkpoints == 2 and "among 2 checkpoints" in calibration.describe()
     assert calibration.operating_point().false_alarms == pytest.approx(1 - 0.05 / 2)

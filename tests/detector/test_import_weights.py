@@ -102,7 +102,7 @@ def test_ftcn_becomes_a_run_that_says_what_it_needs_and_has_seen(ftcn_checkpoint
     torch.save({f"module.{key}": value for key, value in ftcn_checkpoint.items()}, tmp_path / "ftcn_tt.pth")
     run = import_weights(tmp_path / "ftcn_tt.pth", out=tmp_path / "run")
     assert (run.model, run.settings, run.seen_splits) == ("ftcn", Settings(), {"ff++": ("train", "val")})
-    assert load_calibration(run.path) is None
+    assert load_calibration(run) is None
     model = load_model(run)
     for ours, theirs in [
         (model.tte.norm.bias, "resnet.head.time_T.mlp_head.0.bias"),

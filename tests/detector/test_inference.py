@@ -69,7 +69,7 @@ def test_part_boxes_are_the_proposals_in_crop_pixels(clips, tmp_path):
     last.weight.zero_()
     last.bias.copy_(torch.tensor([-9.0, 9.0] * 5))  # top right
     save_weights(model.state_dict(), tmp_path)
-    [prediction] = load_detector(publish_run(run, [])).predictions(clips[:1])
+    [prediction] = load_detector(publish_run(run, [])).predict([clips[0].arrays], run.inputs)
     np.testing.assert_allclose(prediction["part_boxes"], [[31 * 3.5, 0, 224, 33 * 3.5]] * 5)
 
 
@@ -90,7 +90,7 @@ def test_a_run_of_the_first_format_opens_and_scores_as_it_did():
     """Never write this run again: it stands for the runs that users have."""
     run = open_run(FIRST_FORMAT)
     assert (run.model, run.settings, len(run.videos)) == ("pwtf", Settings(), 6)
-    assert load_calibration(run.path).videos
+    assert load_calibration(run).videos
     ramp = (np.arange(32 * 224 * 224 * 3) * 7919 % 251).astype(np.uint8)
     frames, spectra = ramp.reshape(1, 32, 224, 224, 3), ramp[: 16 * 224 * 224].reshape(1, 16, 224, 224) / 8
     assert load_detector(run, device="cpu").logits(frames, spectra) == pytest.approx([0.05822751], abs=1e-4)
@@ -131,5 +131,5 @@ def test_the_newest_run_is_the_last_to_finish(tmp_path):
 
 
 def test_opening_a_run_loads_no_torch():
-    script = "import sys, detector.runs, detector.models; sys.exit('torch' in sys.modules)"
-    subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2], check=True)
+    script = "import sys, dfpipe.detector.runs, dfpipe.commands.scan; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)

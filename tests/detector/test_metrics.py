@@ -6,10 +6,6 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from dfpipe.detector import metrics
 
 
-def test_a_video_scores_its_highest_face_and_a_face_its_mean():
-    assert metrics.video_score([0, 3, 0, 3, 7], [0.1, 0.9, 0.3, 0.7, 0.75]) == pytest.approx(0.8)
-
-
 def test_confident_logits_keep_their_order():
     low, high = metrics.to_probabilities(np.float32([20, 25]))
     assert low < high < 1

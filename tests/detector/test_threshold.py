@@ -2,22 +2,25 @@ import numpy as np
 import pytest
 from scipy.special import expit, logit, ndtr
 
-from dfpipe.detector.runs import CALIBRATION_FILE
+from dfpipe.detector.runs import CALIBRATION_FILE, Run
+from dfpipe.detector.scoring import SampleScore
 from dfpipe.detector.threshold import (
     STRETCH_SECONDS,
     Calibration,
     GenuineVideo,
-    ScoredClip,
+    Kind,
+    ScoredVersion,
     load_calibration,
     peak,
 )
 from dfpipe.errors import DfpipeError
+from dfpipe.records import Settings
 
 
 def face(probabilities, track=0, rate=30):
     step = 32 / rate
     return [
-        ScoredClip(
+        SampleScore(
             track=track, start_seconds=i * step, end_seconds=(i + 1) * step, face_width=99, probability=p
         )
         for i, p in enumerate(probabilities)
@@ -37,6 +40,10 @@ def calibration(scores, num_clips=4, group=str):
         for i, score in enumerate(scores)
     ]
     return Calibration(data="a test", videos=videos)
+
+
+def point_for(calibration, samples):
+    return calibration.operating_point(times=calibration.times(samples, STRETCH_SECONDS))
 
 
 def test_59_videos_support_five_percent_and_58_do_not():
@@ -62,9 +69,9 @@ def test_the_stated_rate_holds_in_95_of_100_calibrations_and_is_not_slack():
 
 def test_long_and_crowded_videos_get_a_higher_threshold_at_the_same_rate():
     many = calibration(np.linspace(0.01, 0.6, 1000), num_clips=1)
-    usual = many.operating_point(clips=face([0.1] * 4))
-    crowded = many.operating_point(clips=[clip for track in range(4) for clip in face([0.1] * 4, track)])
-    long = many.operating_point(clips=face([0.1] * 30))
+    usual = point_for(many, face([0.1] * 4))
+    crowded = point_for(many, [clip for track in range(4) for clip in face([0.1] * 4, track)])
+    long = point_for(many, face([0.1] * 30))
     assert crowded.chances == 4 == pytest.approx(long.chances)
     assert usual.threshold < crowded.threshold == long.threshold
     assert max(usual.false_alarms, long.false_alarms) <= 0.05
@@ -73,8 +80,7 @@ def test_long_and_crowded_videos_get_a_higher_threshold_at_the_same_rate():
 def test_ten_minutes_on_a_short_calibration_state_a_higher_rate_and_seldom_alarm():
     random, ten_minutes = np.random.default_rng(0), face([0.1] * 562)
     points = [
-        calibration(expit(random.normal(-4, 1, 59)), num_clips=1).operating_point(clips=ten_minutes)
-        for _ in range(40)
+        point_for(calibration(expit(random.normal(-4, 1, 59)), num_clips=1), ten_minutes) for _ in range(40)
     ]
     true_rates = [1 - ndtr(logit(point.threshold) + 4) ** point.chances for point in points]
     assert points[0].false_alarms > 0.9
@@ -82,7 +88,7 @@ def test_ten_minutes_on_a_short_calibration_state_a_higher_rate_and_seldom_alarm
 
 
 def test_calibrating_on_long_videos_supports_long_videos():
-    point = calibration(np.linspace(0.1, 0.6, 59), num_clips=60).operating_point(clips=face([0.1] * 60))
+    point = point_for(calibration(np.linspace(0.1, 0.6, 59), num_clips=60), face([0.1] * 60))
     assert point.false_alarms <= 0.05
 
 
@@ -94,14 +100,28 @@ def test_ten_forged_seconds_fill_a_stretch(rate):
         assert peak(face(np.where(forged, 0.99, 0.01), rate=rate), STRETCH_SECONDS) == pytest.approx(0.99)
 
 
+def test_a_face_is_held_against_the_versions_of_its_own_quality():
+    known = calibration(np.linspace(0.1, 0.3, 59))
+    for video in known.videos:
+        video.quality, score = -1.6, video.clips[0].probability
+        video.reencoded = [ScoredVersion(clips=face([score + 0.6] * 4), quality=-2.3)]
+    known.fakes = [[ScoredVersion(clips=face([0.8]), quality=quality) for quality in (-1.6, -2.3)]]
+    sharp, between, blurred = (known.operating_point(kind=Kind(quality=it)) for it in (-1.55, -2.0, -2.3))
+    assert [it.threshold for it in (sharp, between, blurred)] == pytest.approx([0.3, 0.9, 0.9])
+    assert (sharp.detected, blurred.detected) == ((1, 1), (0, 1))
+    assert known.misfit(face([0.1]), -2.4) is None
+    assert "more compressed" in known.misfit(face([0.1]), -2.6)
+
+
 def test_saving_and_loading(tmp_path):
-    assert load_calibration(tmp_path) is None
+    run = Run(tmp_path, "spectral", "tiny", {}, ("spectrum",), Settings())
+    assert load_calibration(run) is None
     saved = calibration([0.1, 1 - 1e-12])
     saved.save(tmp_path)
-    assert load_calibration(tmp_path).operating_point() == saved.operating_point()
+    assert load_calibration(run).operating_point() == saved.operating_point()
     (tmp_path / CALIBRATION_FILE).write_text('{"version": 7}')
     with pytest.raises(DfpipeError, match=r"format 7 .* reads 2"):
-        load_calibration(tmp_path)
+        load_calibration(run)
     (tmp_path / CALIBRATION_FILE).write_text('{"vers')
     with pytest.raises(DfpipeError, match="damaged"):
-        load_calibration(tmp_path)
+        load_calibration(run)

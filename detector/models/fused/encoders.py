@@ -17,7 +17,7 @@ import torch
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 
-from dfpipe.detector.models.layers.resnet import fetch
+from dfpipe.detector.hub import fetch
 from dfpipe.errors import DfpipeError, install_extra
 
 _TIMM_PREFIXES = ("hf-hub:", "hf_hub:", "timm/")
@@ -82,7 +82,7 @@ class TimmEncoder(Encoder):
         assert self._recipe
         # For OpenAI's CLIP, timm asks for a pickle, though the same weights lie beside it as safetensors.
         openai_clip = self._recipe.tag == "openai" and "_clip_" in self.name
-        file = {"file": fetch(str(self._recipe.hf_hub_id), _OPEN_CLIP_FILE)} if openai_clip else None
+        file = {"file": str(fetch(str(self._recipe.hf_hub_id), _OPEN_CLIP_FILE))} if openai_clip else None
         network = timm.create_model(self.name, pretrained=True, pretrained_cfg_overlay=file, **self._options)
         return network, self._recipe.mean, self._recipe.std
 

@@ -14,7 +14,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits, interpolate, l
 from dfpipe.detector.models.base import Batch, Config, Model, Rate
 from dfpipe.detector.models.fused.encoders import build_encoder, fetch_architecture
 from dfpipe.detector.models.fused.flicker import NUM_MOTION_FEATURES, NUM_SLOPES, motion_features, slopes
-from dfpipe.records import CLIP_FRAMES, Size
+from dfpipe.detector.models.layers.probe import Probe
+from dfpipe.records import CLIP_FRAMES
 
 _ROWS, _COLUMNS = slice(20, 212), slice(16, 208)  # of the crop: the face, with little background
 _NORMS = (nn.LayerNorm, nn.RMSNorm, nn.GroupNorm, nn.BatchNorm2d)
@@ -37,7 +38,7 @@ class FusedConfig(Config):
         return self.model_copy(update={"architecture": fetch_architecture(self.encoder)})
 
 
-ON_CPU = FusedConfig(
+PAPER = FusedConfig(
     encoder="vit_base_patch16_clip_quickgelu_224.openai",
     encoder_depth=0.5,
     encoder_training="none",
@@ -56,38 +57,7 @@ ON_CPU = FusedConfig(
     learning_rate=0.1,
     weight_decay=0.01,
 )
-ON_GPU = ON_CPU.model_copy(
-    update={
-        "encoder": "vit_large_patch14_clip_quickgelu_224.openai",
-        "encoder_depth": 1.0,
-        "encoder_training": "norms",
-        "image_size": 224,
-        "training_frames": 2,
-        "scoring_frames": 4,
-        "frames_weight": 0.5,
-        "learning_rate": 0.02,
-        "validate_every": 1,
-    }
-)
-TINY = ON_CPU.model_copy(update={"encoder": "resnet18.a1_in1k", "encoder_depth": 0.6, "image_size": 64})
-
-
-class Probe(nn.Module):
-    """A logistic regression on standardised features, scaled so that one learning rate suits any number."""
-
-    def __init__(self, features: int) -> None:
-        super().__init__()
-        self.mean, self.std = nn.Buffer(torch.zeros(features)), nn.Buffer(torch.ones(features))
-        self.weight, self.bias = nn.Parameter(torch.zeros(features)), nn.Parameter(torch.zeros(()))
-
-    def forward(self, features: Tensor) -> Tensor:
-        standard = (features.float() - self.mean) / self.std
-        return (standard * self.weight).sum(-1) / len(self.weight) ** 0.5 + self.bias
-
-    def adapt(self, features: Tensor) -> None:
-        std, mean = torch.std_mean(features.flatten(0, -2), dim=0)
-        self.mean.copy_(mean)
-        self.std.copy_(std.clamp(min=max(0.1 * float(std.mean()), 1e-3)))
+TINY = PAPER.model_copy(update={"encoder": "resnet18.a1_in1k", "encoder_depth": 0.6, "image_size": 64})
 
 
 def _flicker(batch: Batch) -> Tensor:
@@ -95,7 +65,7 @@ def _flicker(batch: Batch) -> Tensor:
 
 
 class Fused(Model):
-    presets: ClassVar = {"paper": ON_CPU, "tiny": TINY}
+    presets: ClassVar = {"paper": PAPER, "tiny": TINY}
     inputs = ("frames", "spectrum")
 
     def __init__(self, config: FusedConfig) -> None:
@@ -110,10 +80,6 @@ class Fused(Model):
                     module.requires_grad_()
         self.spectrum_head = Probe(NUM_SLOPES + NUM_MOTION_FEATURES)
         self.frames_head = Probe(self.encoder.channels)
-
-    @classmethod
-    def preset(cls, size: Size, *, gpu: bool) -> Config:
-        return ON_GPU if gpu and size == "paper" else cls.presets[size]
 
     def forward(self, batch: Batch) -> Tensor:
         return self.predict(batch)["logit"]

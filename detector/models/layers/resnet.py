@@ -2,13 +2,12 @@
 
 from typing import Any, Literal
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from safetensors.torch import load_file
 from timm.models import adapt_input_conv
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import nn
 
-from dfpipe.errors import DfpipeError
+from dfpipe.detector.hub import fetch
 from dfpipe.records import SPECTRUM_BINS
 
 Depth = Literal[10, 14, 18, 50]
@@ -47,17 +46,3 @@ def load_imagenet(resnet: ResNet, depth: Depth, width: int) -> None:
         state = {key: value for key, value in load_file(fetch(repository)).items() if key[:3] != "fc."}
         state["conv1.weight"] = adapt_input_conv(SPECTRUM_BINS, state["conv1.weight"])
         resnet.load_state_dict(state)
-
-
-def fetch(repository: str, name: str = "model.safetensors") -> str:
-    """A file from Hugging Face. One that is in the cache is used without asking the network."""
-    if isinstance(cached := try_to_load_from_cache(repository, name), str):
-        return cached
-    try:
-        return hf_hub_download(repository, name)
-    except Exception as error:  # the hub's client raises its own errors, its HTTP library's and the system's
-        raise DfpipeError(
-            f"The pretrained weights {repository} cannot be fetched ({type(error).__name__}): on a machine "
-            f"with internet run `hf download {repository} {name}` and copy its ~/.cache/huggingface here "
-            "(or point HF_HOME at the copy), or start from random weights with --no-pretrained."
-        ) from error

@@ -9,7 +9,14 @@ from torch.nn.functional import scaled_dot_product_attention
 
 class Block(nn.Module):
     def __init__(
-        self, width: int, *, heads: int, mlp_width: int, dropout: float = 0.0, qkv_bias: bool = False
+        self,
+        width: int,
+        *,
+        heads: int,
+        mlp_width: int,
+        dropout: float = 0.0,
+        qkv_bias: bool = False,
+        activation: type[nn.Module] = nn.GELU,
     ) -> None:
         super().__init__()
         self.heads = heads
@@ -18,7 +25,7 @@ class Block(nn.Module):
         self.project = nn.Linear(width, width)
         self.mlp_norm = nn.LayerNorm(width)
         self.mlp = nn.Sequential(
-            nn.Linear(width, mlp_width), nn.GELU(), nn.Dropout(dropout), nn.Linear(mlp_width, width)
+            nn.Linear(width, mlp_width), activation(), nn.Dropout(dropout), nn.Linear(mlp_width, width)
         )
         self.dropout = nn.Dropout(dropout)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from dfpipe.detector.report.build import build_report, prepare_folder
 from dfpipe.detector.report.results import Report
 from dfpipe.detector.report.selection import parse_split, read_names, select
-from dfpipe.detector.runs import Run, newest_run, open_run
+from dfpipe.detector.runs import Run, newest_run, open_runs
 from dfpipe.errors import DfpipeError
 from dfpipe.options import DEFAULT_STORE, ReportOptions, several
 from dfpipe.pipeline.extraction.refresh import Catalogue
@@ -14,7 +14,7 @@ from dfpipe.pipeline.store.reader import Store, open_store
 
 
 def report(options: ReportOptions) -> Report:
-    runs = [open_run(path) for path in several(options.run)] or [newest_run()]
+    runs = open_runs(several(options.run) or [newest_run()], several(options.model))
     store = open_store(options.store) if options.store else _own_store(runs[0])
     if not (splits := dict.fromkeys(options.split or runs[0].datasets)):
         raise DfpipeError("Name the test videos with --split, such as --split celebdf.")

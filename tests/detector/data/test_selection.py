@@ -35,6 +35,7 @@ def catalogue(videos, unextracted=()):
         path=Path("store.zarr"),
         videos=lambda: videos,
         listings=lambda: listings,
+        main_clips=lambda it: [None] * it.num_clips,
         footage=lambda it: Footage(it.group, it.sha256),
     )
 

@@ -9,12 +9,15 @@ from stores import make_clip, write_store
 from training_data import SPECTRAL, synthetic_frames, synthetic_store
 
 from dfpipe import train
-from dfpipe.detector.data import sampler as batches
+from dfpipe.detector.data import batches
 from dfpipe.detector.data.augment import degrade, self_blend
-from dfpipe.detector.data.sampler import BatchSampler, Sample, read_batch
-from dfpipe.detector.models import MODELS, model_class
+from dfpipe.detector.data.batches import read_batch
+from dfpipe.detector.data.sampler import BatchSampler, Sample
+from dfpipe.detector.models import model_class
+from dfpipe.detector.models.base import Config
 from dfpipe.detector.training.config import configure
 from dfpipe.errors import DfpipeError
+from dfpipe.options import TrainOptions
 from dfpipe.pipeline.spectrum.cpu import spectrum
 from dfpipe.records import Entry, Settings, Video
 
@@ -28,7 +31,7 @@ FAKES = [video(f"f{number}", "fake", original=f"r{number % 5}") for number in ra
 
 
 def sampler(videos=REALS + FAKES, **options):
-    return BatchSampler(videos, batch_size=8, seed=0, flip=True, **options)
+    return BatchSampler(videos, Config(batch_size=8, **options), seed=0)
 
 
 def texture(count, step=0):
@@ -52,10 +55,10 @@ def store(tmp_path_factory):
     return write_store(path, videos, settings=Settings(residual="signed"))
 
 
-def test_only_fused_has_the_options_on():
-    for name in MODELS:
-        for config in model_class(name).presets.values():
-            assert {bool(it) for it in (config.pairs, config.self_blend, config.degrade)} == {name == "fused"}
+@pytest.mark.parametrize("name", ["pwtf", "ftcn", "lttd"])
+def test_the_papers_recipes_have_the_options_off(name):
+    for config in model_class(name).presets.values():
+        assert not (config.pairs or config.self_blend or config.degrade)
 
 
 def test_each_fake_shares_its_batch_and_its_treatment_with_its_original():
@@ -156,4 +159,4 @@ def test_another_model_takes_the_options(tmp_path):
 )
 def test_impossible_options_are_refused(changes, message):
     with pytest.raises(DfpipeError, match=message):
-        configure("spectral", "tiny", changes, None)
+        configure("spectral", model_class("spectral"), "tiny", TrainOptions(config=changes))

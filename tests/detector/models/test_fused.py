@@ -24,7 +24,7 @@ from dfpipe.detector.training.config import configure
 from dfpipe.detector.training.step import TrainStep
 from dfpipe.detector.weights import load_model
 from dfpipe.errors import DfpipeError
-from dfpipe.options import ReportOptions
+from dfpipe.options import ReportOptions, TrainOptions
 from dfpipe.records import Entry
 
 SMALL = {"encoder": "test_vit", "image_size": 32, "batch_size": 4, "self_blend": 0.2, "degrade": 0.1}
@@ -91,10 +91,10 @@ def test_a_blank_clip_has_no_motion_features():
 def test_the_logit_is_the_sum_of_branches_that_read_their_own_inputs(run, store):
     detector = load_detector(run)
     one, other = (store.clips(video)[0] for video in store.videos()[:2])
-    [whole] = detector.predictions([one])
+    [whole] = detector.predict([one.arrays], run.inputs)
     assert whole["logit"] == pytest.approx(whole["logit_spectrum"] + whole["logit_frames"])
     one.arrays = {"frames": one.frames, "spectrum": other.spectrum}
-    [mixed] = detector.predictions([one])
+    [mixed] = detector.predict([one.arrays], run.inputs)
     assert mixed["logit_frames"] == whole["logit_frames"] != 0
     assert mixed["logit_spectrum"] != whole["logit_spectrum"]
 
@@ -136,13 +136,17 @@ def test_report_and_scan_show_the_same_shares(run, store, tmp_path, capsys):
     share = json.loads(capsys.readouterr().out)["branches"]["spectrum"]["share"]
     assert share == pytest.approx(float(row["spectrum_share"]))
     show_scans([result])
-    for text in (capsys.readouterr().out, (tmp_path / result.page).read_text()):
-        assert f"spectrum {share:.0%} (towards fake)" in text
+    assert f"spectrum {share:.0%} (towards fake)" in capsys.readouterr().out
 
 
-def test_a_gpu_defaults_to_a_large_encoder_with_only_its_layer_norms_trained():
+def test_a_large_encoder_can_have_only_its_layer_norms_trained():
+    changes = {
+        "encoder": "vit_large_patch14_clip_224.openai",
+        "encoder_training": "norms",
+        "encoder_depth": 1.0,
+    }
     with torch.device("meta"):
-        encoder = Fused(configure("fused", "paper", None, None, gpu=True)).encoder
+        encoder = Fused(configure("fused", Fused, "paper", TrainOptions(config=changes)).completed()).encoder
     norms = [it for it in encoder.modules() if isinstance(it, torch.nn.LayerNorm)]
     assert sum(it.numel() for it in encoder.parameters()) > 3e8
     assert {it for it in encoder.parameters() if it.requires_grad} == {

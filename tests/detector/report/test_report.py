@@ -15,7 +15,7 @@ from dfpipe.detector.report.build import build_report
 from dfpipe.detector.report.selection import parse_split, select
 from dfpipe.detector.report.terminal import show_report
 from dfpipe.detector.runs import publish_run
-from dfpipe.detector.threshold import GenuineVideo, load_calibration
+from dfpipe.detector.threshold import GenuineVideo, ScoredVersion, load_calibration
 from dfpipe.errors import DfpipeError
 from dfpipe.fingerprint import Fingerprint
 from dfpipe.footage import Footage
@@ -168,15 +168,15 @@ def test_file_names_stay_text(full, capsys):
 
 
 def test_an_interrupted_report_goes_on_and_a_second_needs_no_model(run, store, full, monkeypatch):
-    calls, predictions = [], Detector.predictions
+    calls, predictions = [], Detector.predict
 
-    def interrupted_once(self, clips):
+    def interrupted_once(*arguments):
         calls.append(1)
         if len(calls) == 6:
             raise KeyboardInterrupt
-        return predictions(self, clips)
+        return predictions(*arguments)
 
-    monkeypatch.setattr(Detector, "predictions", interrupted_once)
+    monkeypatch.setattr(Detector, "predict", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         report([run], store, "celebdf")
     report([run], store, "celebdf")
@@ -217,9 +217,12 @@ def test_seen_footage_is_refused_under_any_name(run, store):
         replace(seen, sha256="1", fingerprint=rough),
         replace(seen, sha256="2", group="celebdf/crowd", role="val"),
     ]
-    calibration = load_calibration(run.path)
+    calibration = load_calibration(run)
     genuine = GenuineVideo.of(
-        "mine.mp4", Footage("x", calibrated.sha256, Fingerprint(None, [])), [], source="x"
+        "mine.mp4",
+        Footage("x", calibrated.sha256, Fingerprint(None, [])),
+        [ScoredVersion(clips=[])],
+        source="x",
     )
     calibration.model_copy(update={"earlier_videos": [genuine]}).save(run.path)
 

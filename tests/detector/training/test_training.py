@@ -15,6 +15,7 @@ from dfpipe import train
 from dfpipe.detector.data.sampler import BatchSampler
 from dfpipe.detector.inference import load_detector
 from dfpipe.detector.metrics import to_probabilities
+from dfpipe.detector.models import model_class
 from dfpipe.detector.models.base import Config, Model
 from dfpipe.detector.models.spectral import PAPER, TINY, Spectral
 from dfpipe.detector.run_folder import lock_folder
@@ -26,6 +27,7 @@ from dfpipe.detector.training.step import TrainStep
 from dfpipe.detector.training.validation import Validation
 from dfpipe.detector.weights import load_model
 from dfpipe.errors import DfpipeError
+from dfpipe.options import TrainOptions
 
 
 @pytest.fixture(scope="module")
@@ -72,12 +74,12 @@ def test_validation_scores_and_threshold_are_those_of_the_kept_weights(run, stor
     scores = {video.id: to_probabilities(detector.clip_logits(store.clips(video)))[0] for video in videos}
     assert {it.id: it.score for it in run.videos if it.score is not None} == pytest.approx(scores, abs=1e-6)
     highest_real = max(scores[video.id] for video in videos if video.label == "real")
-    assert load_calibration(run.path).operating_point().threshold == pytest.approx(highest_real, abs=1e-6)
+    assert load_calibration(run).operating_point().threshold == pytest.approx(highest_real, abs=1e-6)
 
 
 def test_equal_aucs_go_to_the_lower_loss():
-    assert Validation(1.0, 0.2, [], []).beats(Validation(1.0, 0.3, [], []))
-    assert not Validation(0.9, 0.1, [], []).beats(Validation(1.0, 0.3, [], []))
+    assert Validation(1.0, 0.2).beats(Validation(1.0, 0.3))
+    assert not Validation(0.9, 0.1).beats(Validation(1.0, 0.3))
 
 
 @pytest.mark.parametrize("width", [4, 6, 16])
@@ -145,7 +147,7 @@ def test_pwtf_takes_the_ftcn_of_init_and_leaves_it_frozen(store, run, tmp_path):
     )
     for options, message in [
         ({"size": "tiny", "init": run}, "give --init a run of pwtf or ftcn"),
-        ({"init": ftcn}, "give --size tiny"),
+        ({"init": ftcn, "size": "paper"}, "give --size tiny"),
         (
             {"size": "tiny", "init": publish_run(boxed, ftcn.videos)},
             "needs box crops",
@@ -161,9 +163,7 @@ def test_going_on_from_a_run_keeps_its_weights_and_the_videos_that_it_has_seen(r
     earlier = shutil.copytree(run.path, tmp_path / "earlier")
     renamed = [replace(video, id=video.id.replace("made/real/0.", "old/0.")) for video in run.videos]
     publish_run(replace(run, path=earlier), renamed)
-    later = train(
-        store, size="tiny", init=earlier, epochs=1, config={"learning_rate": 1e-12}, out=tmp_path / "later"
-    )
+    later = train(store, init=earlier, epochs=1, config={"learning_rate": 1e-12}, out=tmp_path / "later")
     torch.testing.assert_close(load_model(later).head.weight, load_model(run).head.weight)
     assert {video.id for video in later.videos} == {video.id for video in run.videos} | {"old/0.mp4"}
 
@@ -173,7 +173,7 @@ def test_epochs_are_balanced_and_hold_every_video(store):
     fakes = [video for video in store.videos() if video.label == "fake"][:12]
     drawn = [
         draw.video
-        for batch in BatchSampler(reals + fakes, batch_size=8, seed=0, flip=True).epoch(0)
+        for batch in BatchSampler(reals + fakes, Config(batch_size=8), seed=0).epoch(0)
         for draw in batch
     ]
     assert [drawn.count(video) for video in reals + fakes] == [4] * 3 + [1] * 12
@@ -203,13 +203,32 @@ def test_accumulation_takes_the_step_of_the_whole_batch(micro_batch):
     torch.testing.assert_close(model.weight.detach(), expected)
 
 
+def pwtf_config(**options):
+    return configure("pwtf", model_class("pwtf"), "paper", TrainOptions(**options))
+
+
+def test_set_changes_single_keys_after_the_config():
+    typed = [
+        "parts=3",
+        "ftcn.learning_rate = .5",
+        "blend=add",
+        "flip=False",
+        "perturbations=[noise:3, blur:1]",
+    ]
+    config = pwtf_config(config={"parts": 4, "batch_size": 6}, set=typed)
+    assert (config.parts, config.batch_size, config.ftcn.learning_rate) == (3, 6, 0.5)
+    assert (config.blend, config.flip, config.perturbations) == ("add", False, ("noise:3", "blur:1"))
+    with pytest.raises(DfpipeError, match="no key and value"):
+        pwtf_config(set="parts")
+
+
 def test_a_config_file_changes_only_its_keys(tmp_path):
     file = tmp_path / "config.toml"
     file.write_bytes(b'\xef\xbb\xbfparts = 3\r\nblend = "add"\r\n[ftcn]\r\nepochs = 7\r\n')
-    config = configure("pwtf", "paper", file, 2)
+    config = pwtf_config(config=file, epochs=2)
     assert (config.parts, config.blend, config.epochs, config.batch_size) == (3, "add", 2, 8)
     assert (config.ftcn.epochs, config.ftcn.batch_size) == (7, 16)
-    assert configure("pwtf", "paper", None, 2).ftcn.epochs == 2
+    assert pwtf_config(epochs=2).ftcn.epochs == 2
 
 
 @pytest.mark.parametrize(
@@ -227,7 +246,7 @@ def test_a_config_file_changes_only_its_keys(tmp_path):
 def test_a_wrong_config_is_refused(text, message, tmp_path):
     (tmp_path / "config.toml").write_text(text)
     with pytest.raises(DfpipeError, match=message):
-        configure("pwtf", "paper", tmp_path / "config.toml", None)
+        pwtf_config(config=tmp_path / "config.toml")
 
 
 def test_pretrained_weights_come_from_the_cache_or_are_an_error(store, tmp_path, monkeypatch):

@@ -1,0 +1,26 @@
+"""The runs that come with dfpipe, one folder each, and the weights that they fetch on first use."""
+
+from contextlib import suppress
+
+from safetensors import SafetensorError, safe_open
+
+from dfpipe.detector.hub import HubFile, fetch_checked
+from dfpipe.detector.models.fused import ENCODER_FILE
+from dfpipe.detector.models.gend import AUTHORS_FILE
+from dfpipe.detector.runs import Run
+
+
+def downloaded_file(run: Run) -> HubFile | None:
+    """The file that the run needs beside its own folder, if any."""
+    if run.ready == "gend":
+        return AUTHORS_FILE
+    if run.model == "builtin":  # unless it was trained from random weights, which it then holds
+        with suppress(OSError, SafetensorError), safe_open(run.weights_path, "np") as weights:
+            return None if "encoder.positions" in weights.keys() else ENCODER_FILE  # noqa: SIM118
+    return None
+
+
+def fetch_weights(run: Run) -> None:
+    """Makes sure that the run's model can be loaded, without loading it."""
+    if file := downloaded_file(run):
+        fetch_checked(file)
