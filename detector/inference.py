@@ -1,6 +1,7 @@
 """Running a model on arrays."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import cv2
@@ -8,15 +9,18 @@ import numpy as np
 import torch
 
 from dfpipe.detector.models.base import Model
+from dfpipe.detector.numerics import full_precision
 from dfpipe.detector.runs import Run, open_runs
 from dfpipe.detector.scoring import CROP_TO_STILL
 from dfpipe.detector.weights import load_model
+from dfpipe.devices import choose_device, gpu_memory, is_out_of_memory
 from dfpipe.errors import DfpipeError
 from dfpipe.files import PathLike
 from dfpipe.records import CLIP_FRAMES, CROP_SIZE, SPECTRUM_BINS, STILL_SIZE, Clip, Device
 
 Prediction = dict[str, np.ndarray]
 
+_GPU_SCALE = 8  # a GPU takes this many times the batch of a CPU
 _SHAPES = {
     "frames": (CLIP_FRAMES, CROP_SIZE, CROP_SIZE, 3),
     "spectrum": (SPECTRUM_BINS, CROP_SIZE, CROP_SIZE),
@@ -30,6 +34,7 @@ class Predictor:
         self.model, self.device = model, device
         self.scores_stills = model.scores_stills()
         self.clip_inputs = [name for name in model.inputs if name != "stills" or not self.scores_stills]
+        self._scale = _GPU_SCALE if gpu_memory(device) else 1
 
     def predict(
         self, samples: Iterable[Mapping[str, np.ndarray]], names: Sequence[str]
@@ -39,20 +44,44 @@ class Predictor:
         PwTF adds "part_boxes", (parts, 4): the left, top, right and bottom of its proposals in crop pixels.
         A model with branches adds a "logit_NAME" for each, and those add up to the logit.
         """
+
+        def read(sample: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+            return {name: sample[name] for name in names}
+
         samples = iter(samples)
-        while batch := list(islice(samples, self._batch_size(names))):
-            yield from self._predict({name: np.stack([sample[name] for sample in batch]) for name in names})
+        with ThreadPoolExecutor(_GPU_SCALE) as pool:  # a GPU scores faster than one thread decompresses
+            while batch := list(islice(samples, self._batch_size(names))):
+                yield from self._predict_what_fits([*(pool.map if self._scale > 1 else map)(read, batch)])
 
     def _batch_size(self, names: Sequence[str]) -> int:
         """On a CPU one clip fills the cache, while stills go faster a few at a time."""
-        is_still = list(names) == ["stills"]
-        return (4 if is_still else 1) * (8 if self.device.type == "cuda" else 1)
+        return (4 if list(names) == ["stills"] else 1) * self._scale
+
+    def _predict_what_fits(self, samples: Sequence[Mapping[str, np.ndarray]]) -> list[Prediction]:
+        """Halves a batch for which the GPU has no room, and the batches after it."""
+        try:
+            return self._predict(samples)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            if len(samples) == 1:
+                raise DfpipeError(
+                    "The GPU has too little free memory for this model: stop other programs on it, or use "
+                    "--device cpu."
+                ) from error
+        half = len(samples) // 2  # outside the handler, whose traceback holds the failed pass's tensors
+        self._scale = max(1, min(self._scale // 2, half))
+        return self._predict_what_fits(samples[:half]) + self._predict_what_fits(samples[half:])
 
     @torch.inference_mode()
-    def _predict(self, arrays: Mapping[str, np.ndarray]) -> list[Prediction]:
-        outputs = self.model.predict({name: to_tensor(array, self.device) for name, array in arrays.items()})
+    def _predict(self, samples: Sequence[Mapping[str, np.ndarray]]) -> list[Prediction]:
+        batch = {
+            name: torch.stack([to_tensor(it[name], self.device) for it in samples]) for name in samples[0]
+        }
+        with full_precision(self.device):
+            outputs = self.model.predict(batch)
         values = {name: value.float().cpu().numpy() for name, value in outputs.items()}
-        return [{name: value[row] for name, value in values.items()} for row in range(len(values["logit"]))]
+        return [{name: value[row] for name, value in values.items()} for row in range(len(samples))]
 
 
 class Detector(Predictor):
@@ -146,21 +175,17 @@ class Detector(Predictor):
 def load_detector(
     run: Run | PathLike, *, device: Device = "auto", model: str | type | None = None
 ) -> Detector:
-    [run], chosen = open_runs([run], [model] if model else []), choose_device(device)
+    [run], chosen = open_runs([run], [model] if model else []), torch.device(choose_device(device))
     return Detector(run, load_model(run).to(chosen).for_inference(), chosen)
 
 
-def choose_device(device: Device) -> torch.device:
-    if device not in ("auto", "cpu", "cuda"):
-        raise DfpipeError(f"There is no device {device!r}: choose from auto, cpu, cuda.")
-    if device == "cuda" and not torch.cuda.is_available():
-        raise DfpipeError("PyTorch finds no CUDA GPU here: use --device cpu, or install its CUDA build.")
-    return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
-
-
 def to_tensor(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    return to_device(torch.from_numpy(np.require(array, requirements=("C", "W"))), device)
+
+
+def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Arrays travel to the device at their stored width; floats are widened there."""
-    tensor = torch.from_numpy(np.require(array, requirements=("C", "W"))).to(device)
+    tensor = tensor.to(device, non_blocking=True)
     return tensor.float() if tensor.is_floating_point() else tensor
 
 

@@ -1,19 +1,18 @@
 """Reading a batch's samples from the store, with whatever is to be done to their pixels."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.utils.data import default_collate
 
 from dfpipe.detector.data.augment import degrade, self_blend
 from dfpipe.detector.data.sampler import Sample
 from dfpipe.detector.data.stills import augment_still, forge_still
-from dfpipe.detector.inference import to_tensor
+from dfpipe.detector.inference import to_device
 from dfpipe.detector.models.base import Batch
 from dfpipe.detector.scoring import nearest_still
 from dfpipe.pipeline.spectrum.cpu import spectrum
@@ -23,14 +22,11 @@ from dfpipe.records import CLIP_FRAMES, Clip, Residual, Still
 MASK_SHAPE = (CLIP_FRAMES, 14, 14)
 _WIDTH_AXIS = {"frames": 2, "spectrum": 2, "mask": 2, "stills": 1}  # in one sample
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
-
-def read_batch(store: Store, samples: Sequence[Sample], inputs: Sequence[str]) -> dict[str, np.ndarray]:
+def read_batch(store: Store, samples: Sequence[Sample], inputs: Sequence[str]) -> dict[str, Tensor]:
     """Only the arrays named in `inputs` are read, and the frames of a clip that is to be changed."""
-    items = [_read(store, sample, inputs) for sample in samples]
-    return {name: np.stack([item[name] for item in items]) for name in items[0]}
+    # In a loader's worker this stacks them straight into shared memory.
+    return default_collate([_read(store, sample, inputs) for sample in samples])
 
 
 def _read(store: Store, sample: Sample, inputs: Sequence[str]) -> dict[str, np.ndarray]:
@@ -127,25 +123,10 @@ def has_mask(clip: Clip) -> bool:
     return "mask" in list(clip.arrays)  # `in` on a mapping would read the array
 
 
-def on_device(arrays: dict[str, np.ndarray], device: torch.device) -> Batch:
+def on_device(tensors: Mapping[str, Tensor], device: torch.device) -> Batch:
     """Samples are mirrored here, where it is cheap. A mirrored clip's spectrum is its spectrum, mirrored."""
-    batch = {name: to_tensor(array, device) for name, array in arrays.items() if name != "flip"}
+    batch = {name: to_device(tensor, device) for name, tensor in tensors.items() if name != "flip"}
     for name in _WIDTH_AXIS.keys() & batch.keys():
-        for index in np.flatnonzero(arrays["flip"]).tolist():
+        for index in tensors["flip"].nonzero()[:, 0].tolist():
             batch[name][index] = batch[name][index].flip(_WIDTH_AXIS[name])
     return batch
-
-
-def read_ahead(read: Callable[[Job], Result], jobs: Iterable[Job], threads: int) -> Iterator[Result]:
-    """`map`, a few jobs ahead. Threads suffice: decompression releases the GIL."""
-    pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(threads, thread_name_prefix="dfpipe-loader")
-    try:
-        for job in jobs:
-            pending.append(pool.submit(read, job))
-            if len(pending) > threads + 1:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -52,9 +52,8 @@ class Config(BaseModel):
     epochs: int = Field(default=20, gt=0, le=10**6)
     samples_per_video: Width = 1  # in an epoch
     batch_size: Width = 16  # samples a step, over all processes
-    micro_batch: PositiveInt = (
-        16  # samples a pass in one process; more takes more memory, and steadies BatchNorm
-    )
+    # Samples a pass in one process. None is as many as fit a GPU, or the model's `cpu_micro_batch`.
+    micro_batch: PositiveInt | None = None
     learning_rate: Rate = 1e-3
     weight_decay: Factor = 0.01
     flip: bool = True  # mirror half of the training clips
@@ -69,6 +68,8 @@ class Config(BaseModel):
     augment: Literal["none", "usual", "harsh"] = "none"  # of stills
     validate_every: PositiveInt = 1  # epochs; the last is always validated
     mixed_precision: bool = True  # on a GPU
+    deterministic: bool = False  # on a GPU, which is then slower; a CPU always is
+    loader_workers: int | None = Field(default=None, ge=0, le=256)  # None is one for each spare core
     checkpoint_minutes: NonNegativeFloat = 10
 
     @model_validator(mode="after")
@@ -100,6 +101,7 @@ class Model(nn.Module):
     Config = Config
     inputs: ClassVar[tuple[str, ...]]  # what `forward` reads, of INPUTS
     presets: ClassVar[Mapping[Size, Any]] = {}  # in place of `Config`'s defaults, for each --size
+    cpu_micro_batch: ClassVar[int] = 16  # samples a pass on a CPU, where memory cannot be tried out
     resizes_stills: ClassVar[bool] = False  # it takes stills of any size
     # Its logit is the sum of a part from the clip and a part from the still, and `predict` gives either
     # alone.

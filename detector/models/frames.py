@@ -25,7 +25,6 @@ PAPER = FramesConfig(
     samples_per_video=4,
     validate_every=2,
     batch_size=32,
-    micro_batch=16,
     learning_rate=2e-4,
     weight_decay=0.01,
     augment="usual",

@@ -29,7 +29,6 @@ PAPER = SpectralConfig(
     epochs=20,
     validate_every=2,
     batch_size=16,
-    micro_batch=16,
     learning_rate=1e-3,
     weight_decay=0.01,
 )

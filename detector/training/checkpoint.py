@@ -17,7 +17,7 @@ from dfpipe.detector.run_folder import CHECKPOINT_FILE, LOG_FILE
 from dfpipe.detector.training.step import TrainStep
 from dfpipe.detector.training.validation import Validation
 from dfpipe.errors import DfpipeError
-from dfpipe.files import replace_file
+from dfpipe.files import PARTIAL, replace_file
 
 
 @dataclass
@@ -27,6 +27,7 @@ class State:
     step: int = 0  # steps done
     log: list[dict[str, Any]] = field(default_factory=list)  # a line a finished epoch
     sums: dict[str, float] = field(default_factory=dict)  # losses and seconds of the epoch under way
+    micro_batch: int = 0  # as it was fitted to a GPU's memory
     best: Validation | None = None
     best_epoch: int = 0  # from 1
     best_weights: dict[str, torch.Tensor] = field(default_factory=dict)
@@ -38,6 +39,8 @@ def save_checkpoint(folder: Path, state: State, stepper: TrainStep | None) -> No
     if stepper:
         contents |= {name: getattr(stepper, name).state_dict() for name in ("optimizer", "scaler")}
         contents["model"] = dict(stepper.model.saved_weights())
+    for cut_off in folder.glob(f".{'?' * 32}{PARTIAL}"):  # a kill during a write leaves gigabytes behind
+        cut_off.unlink(missing_ok=True)
     torch.save(contents, data := io.BytesIO())
     replace_file(folder / CHECKPOINT_FILE, data.getvalue())
 

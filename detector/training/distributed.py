@@ -2,21 +2,23 @@
 
 import atexit
 import os
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from datetime import timedelta
-from itertools import compress
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as distributed
 
-from dfpipe.detector.inference import choose_device
+from dfpipe.devices import choose_device
 from dfpipe.errors import DfpipeError
 from dfpipe.records import Device
 from dfpipe.terminal import say
 
 Value = TypeVar("Value")
+_TIMEOUT = timedelta(hours=1)  # for the slowest process, as when it downloads weights
 
 
 @dataclass(frozen=True)
@@ -24,17 +26,12 @@ class DistributedContext:
     device: torch.device
     rank: int = 0
     world_size: int = 1
+    gradient_group: Any = None  # NCCL's, between GPUs; all else goes through the default group, on the CPU
 
     @property
     def is_main(self) -> bool:
         """Only the main process writes and speaks."""
         return self.rank == 0
-
-    @property
-    def loader_threads(self) -> int:
-        if self.device.type == "cpu":  # the model needs the cores, and is far slower than one reader
-            return 1
-        return max(2, min(8, (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
 
     def say(self, text: str) -> None:
         if self.is_main:
@@ -70,32 +67,32 @@ class DistributedContext:
         """Give every process the main process's values."""
         if self.world_size > 1:
             for tensor in tensors:
-                distributed.broadcast(tensor, 0)
-
-    def sum_gradients(self, parameters: Sequence[torch.nn.Parameter]) -> None:
-        """A parameter that no process has used, as in a warm-up, stays without a gradient."""
-        if self.world_size > 1:
-            users = self.all_reduce(*(parameter.grad is not None for parameter in parameters))
-            sums = []
-            for parameter in compress(parameters, users):
-                if parameter.grad is None:
-                    parameter.grad = torch.zeros_like(parameter)
-                sums.append(distributed.all_reduce(parameter.grad, async_op=True))
-            for pending in sums:
-                pending.wait()
+                distributed.broadcast(tensor, 0, self.gradient_group)
 
 
-def init_distributed(device: Device) -> DistributedContext:
-    chosen = choose_device(device)
+@contextmanager
+def join_processes(device: Device) -> Iterator[DistributedContext]:
     if not distributed.is_torchelastic_launched() or int(os.environ["WORLD_SIZE"]) == 1:
-        return DistributedContext(chosen)
+        yield DistributedContext(torch.device(choose_device(device)))
+        return
+    chosen = torch.device(choose_device(device, int(os.environ["LOCAL_RANK"])))
+    if not distributed.is_initialized():  # only once: a second group would read the first one's addresses
+        distributed.init_process_group("gloo", timeout=_TIMEOUT)
+    context = DistributedContext(chosen, distributed.get_rank(), distributed.get_world_size())
+    if len(set(context.all_gather(chosen.type))) > 1:
+        raise DfpipeError(
+            "Only some of the processes have a GPU: start one for each GPU, or use --device cpu."
+        )
     if chosen.type == "cuda":
-        chosen = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(chosen)
-    if (
-        not distributed.is_initialized()
-    ):  # once a process: a second group would read the first one's addresses
-        backend = "cpu:gloo,cuda:nccl" if chosen.type == "cuda" else "gloo"
-        distributed.init_process_group(backend, timeout=timedelta(hours=1))
-        atexit.register(distributed.destroy_process_group)
-    return DistributedContext(chosen, distributed.get_rank(), distributed.get_world_size())
+        context = replace(context, gradient_group=_gpu_group())
+    # Closing a group waits for the other processes. They would be waiting for one that has failed, so that
+    # one just exits, and torchrun then ends them.
+    atexit.unregister(distributed.destroy_process_group)
+    yield context
+    atexit.register(distributed.destroy_process_group)
+
+
+@cache
+def _gpu_group() -> Any:
+    return distributed.new_group(backend="nccl", timeout=_TIMEOUT)

@@ -12,7 +12,8 @@ from typing import NoReturn
 import numpy as np
 import torch
 
-from dfpipe.detector.data.batches import on_device, read_ahead, read_batch
+from dfpipe.detector.data.batches import on_device, read_batch
+from dfpipe.detector.data.loader import can_have_workers, load_batches, spare_cores, workers_with_room
 from dfpipe.detector.data.sampler import BatchSampler
 from dfpipe.detector.models.base import Batch, Model
 from dfpipe.detector.run_folder import CHECKPOINT_FILE, LOG_FILE, TENSORBOARD_FOLDER
@@ -27,9 +28,12 @@ from dfpipe.detector.training.distributed import DistributedContext
 from dfpipe.detector.training.plan import Plan
 from dfpipe.detector.training.step import TrainStep
 from dfpipe.detector.training.validation import Scores, Validation, validate
+from dfpipe.devices import gpu_memory, is_out_of_memory
 from dfpipe.errors import DfpipeError, WriteError, install_extra
 from dfpipe.records import Video
 from dfpipe.terminal import progress
+
+_SPARE_MEMORY = 0.1  # of a GPU's, for what its allocator wastes over a long run
 
 
 class TrainingLoop:
@@ -37,6 +41,7 @@ class TrainingLoop:
         self._plan, self._config, self._folder, self._context = plan, plan.config, folder, context
         self._stepper = TrainStep(model, context)
         self._sampler = BatchSampler(plan.selection.train, plan.config, seed=plan.seed)
+        self._inputs = model.training_inputs()
         self._best_scores: Scores = {}
         for remark in self._sampler.remarks():
             context.say(remark)
@@ -46,6 +51,7 @@ class TrainingLoop:
         if (folder / CHECKPOINT_FILE).exists():
             self._state = load_checkpoint(folder, self._stepper)
             context.say(f"Resuming {folder} after step {self._state.step} of {self._steps}.")
+        self._fit_micro_batch()
 
     def run(self) -> tuple[State, Scores]:
         """Returns the final state, and how its best weights score the validation videos and their copies."""
@@ -94,21 +100,43 @@ class TrainingLoop:
             self._save_and_stop()
         return scores
 
-    def _read(self) -> Generator[dict[str, np.ndarray]]:
+    def _fit_micro_batch(self) -> None:
+        """A resumed run keeps its size where that still fits, since BatchNorm's results depend on it."""
+        state, stepper, device = self._state, self._stepper, self._context.device
+        if self._config.micro_batch is None and (memory := gpu_memory(device)):
+            sample = read_batch(self._plan.store, self._sampler.epoch(0)[0][:1], self._inputs)
+            stepper.fit_micro_batch(
+                on_device(sample, device),
+                spare_bytes=int(_SPARE_MEMORY * memory),
+                at_most=state.micro_batch or self._config.batch_size,
+            )
+            state.micro_batch = stepper.micro_batch
+            self._context.say(f"Each pass takes {stepper.micro_batch} samples, to fit the GPU's memory.")
+
+    def _count_workers(self) -> int:
+        wanted = self._config.loader_workers
+        if wanted is None or not can_have_workers():
+            wanted = spare_cores(self._context.device)
+        room = workers_with_room(self._inputs, len(self._stepper.passes(range(self._config.batch_size))[0]))
+        if room < wanted:
+            self._context.say(
+                f"The shared memory in /dev/shm has room for only {room} of {wanted} loader workers, so "
+                "training may wait for data. In Docker, --shm-size gives it more."
+            )
+        return min(wanted, room)
+
+    def _read(self) -> Generator[Batch]:
         """This process's passes, from the present step to the last."""
-        inputs = self._stepper.model.training_inputs()
         first_epoch, done = divmod(self._state.step, self._steps_per_epoch)
         batches = (
             batch for epoch in range(first_epoch, self._config.epochs) for batch in self._sampler.epoch(epoch)
         )
         passes = (samples for batch in islice(batches, done, None) for samples in self._stepper.passes(batch))
-        yield from read_ahead(
-            lambda samples: read_batch(self._plan.store, samples, inputs),
-            passes,
-            self._context.loader_threads,
+        return load_batches(
+            self._plan.store, passes, self._inputs, device=self._context.device, workers=self._count_workers()
         )
 
-    def _step(self, batches: Iterator[dict[str, np.ndarray]]) -> None:
+    def _step(self, batches: Iterator[Batch]) -> None:
         state, epoch = self._state, len(self._state.log)
         started, waited = time.perf_counter(), 0.0
 
@@ -116,17 +144,20 @@ class TrainingLoop:
             nonlocal waited
             for _ in self._stepper.passes(range(self._config.batch_size)):
                 asked = time.perf_counter()
-                arrays = next(batches)
+                batch = next(batches)
                 waited += time.perf_counter() - asked
-                yield on_device(arrays, self._context.device)
+                yield batch
 
         seed = np.random.SeedSequence([self._plan.seed, state.step, self._context.rank]).generate_state(1)
         torch.manual_seed(int(seed[0]))
         try:
             terms = self._stepper.step(passes(), epoch=epoch, progress=(state.step + 0.5) / self._steps)
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             raise DfpipeError(
-                "The GPU ran out of memory: lower micro_batch in --config, and --resume."
+                f"The GPU ran out of memory with micro_batch = {self._stepper.micro_batch}: lower that with "
+                "--set, or stop other programs on the GPU, and --resume."
             ) from error
         loss = sum(terms.values())
         if not math.isfinite(loss):
@@ -148,7 +179,7 @@ class TrainingLoop:
 
     def _end_epoch(self) -> None:
         state, model, epoch = self._state, self._stepper.model, len(self._state.log) + 1
-        line = {"epoch": epoch, "step": state.step, **state.sums}
+        line = {"epoch": epoch, "step": state.step, "micro_batch": self._stepper.micro_batch, **state.sums}
         due = epoch % self._config.validate_every == 0 and epoch > model.first_candidate_epoch()
         if due or epoch == self._config.epochs:
             scores = self._score(self._plan.selection.val)

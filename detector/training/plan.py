@@ -19,7 +19,7 @@ from dfpipe.files import replace_file
 from dfpipe.pipeline.store.reader import Store
 from dfpipe.records import Size
 
-_FREE_ON_RESUME = ("micro_batch", "checkpoint_minutes")  # they fit a run to a machine
+_FREE_ON_RESUME = ("micro_batch", "loader_workers", "checkpoint_minutes")  # they fit a run to a machine
 
 
 @dataclass(frozen=True)

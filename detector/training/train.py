@@ -19,6 +19,7 @@ from dfpipe.detector.model_code import ModelCode, describe_code
 from dfpipe.detector.models import TIMM_PREFIX, is_custom, model_class
 from dfpipe.detector.models.base import Config, Model
 from dfpipe.detector.models.custom import custom_class
+from dfpipe.detector.numerics import deterministic
 from dfpipe.detector.run_folder import (
     CHECKPOINT_FILE,
     STAGES_FOLDER,
@@ -31,7 +32,7 @@ from dfpipe.detector.runs import RECORD_FILE, WEIGHTS_FILE, Run, open_run, open_
 from dfpipe.detector.threshold import load_calibration
 from dfpipe.detector.training.checkpoint import State, save_checkpoint
 from dfpipe.detector.training.config import configure
-from dfpipe.detector.training.distributed import DistributedContext, init_distributed
+from dfpipe.detector.training.distributed import DistributedContext, join_processes
 from dfpipe.detector.training.loop import TrainingLoop
 from dfpipe.detector.training.plan import Plan, claim_folder, default_folder, start_folder
 from dfpipe.detector.training.record import record_run
@@ -50,8 +51,8 @@ def train_run(options: TrainOptions) -> Run:
     resume, overwrite = options.resume, options.overwrite
     if options.seed >= 2**63:
         raise DfpipeError(f"--seed is {options.seed}: give one of up to 18 digits.")
-    context = init_distributed(options.device)
     with ExitStack() as stack:
+        context = stack.enter_context(join_processes(options.device))
         plan = _plan(options, context)
         _check(plan, context)
         context.say(plan.selection.describe())
@@ -66,7 +67,6 @@ def train_run(options: TrainOptions) -> Run:
             return context.on_main(lambda: finish_run(place, folder))
         # Training seeds torch's generator, which the caller may be using too.
         stack.enter_context(torch.random.fork_rng([context.device] if context.device.type == "cuda" else []))
-        stack.enter_context(torch.backends.cudnn.flags(enabled=True, deterministic=True))
         network = _build(plan, context)  # before anything is removed, since fetching weights may fail
 
         def take() -> None:
@@ -192,7 +192,8 @@ def _train(model: Model, plan: Plan, folder: Path, context: DistributedContext) 
     with (
         reserving(folder, weights + RECORD_BYTES * len(plan.selection.sources))
         if context.is_main
-        else nullcontext()
+        else nullcontext(),
+        deterministic() if plan.config.deterministic else nullcontext(),
     ):
         state, scores = TrainingLoop(model, plan, folder, context).run()
     return context.on_main(lambda: _record(plan, state, scores, folder, parents))
@@ -221,6 +222,8 @@ def _stage(parent: Plan, name: str, config: Config, folder: Path, context: Distr
     )
     kind = model_class(name)
     selection = parent.selection.for_inputs(parent.store, kind.inputs)
+    shared = parent.config.model_dump(include={"deterministic", "loader_workers"}, exclude_defaults=True)
+    config = config.model_copy(update=shared)
     plan = replace(parent, model=name, kind=kind, config=config, selection=selection, init=None)
     context.on_main(lambda: folder.mkdir(parents=True, exist_ok=True))
     return _train(_build(plan, context), plan, folder, context)

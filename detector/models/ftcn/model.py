@@ -44,7 +44,6 @@ PAPER = FtcnConfig(
     optimizer="sgd",
     epochs=100,
     batch_size=16,
-    micro_batch=2,
     learning_rate=0.1,
     weight_decay=1e-4,
 )
@@ -68,6 +67,7 @@ TINY = FtcnConfig(
 class Ftcn(Model):
     presets: ClassVar = {"paper": PAPER, "tiny": TINY}
     inputs = ("frames",)
+    cpu_micro_batch = 2
 
     def __init__(self, config: FtcnConfig) -> None:
         super().__init__(config)

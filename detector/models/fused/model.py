@@ -53,7 +53,6 @@ PAPER = FusedConfig(
     epochs=12,
     validate_every=12,
     batch_size=8,
-    micro_batch=8,
     learning_rate=0.1,
     weight_decay=0.01,
 )

@@ -64,7 +64,6 @@ PAPER = GendConfig(
     epochs=30,
     samples_per_video=32,
     batch_size=128,
-    micro_batch=8,
     learning_rate=3e-4,
     weight_decay=0,
     augment="usual",
@@ -87,6 +86,7 @@ class Gend(Model):
     presets: ClassVar = {"paper": PAPER, "tiny": TINY}
     inputs = ("stills",)
     resizes_stills = True
+    cpu_micro_batch = 8
 
     def __init__(self, config: GendConfig) -> None:
         super().__init__(config)

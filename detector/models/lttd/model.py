@@ -58,7 +58,6 @@ PAPER = LttdConfig(
     training_positions=POSITIONS,
     epochs=30,
     batch_size=8,
-    micro_batch=2,
     learning_rate=1e-4,
     weight_decay=0,
 )
@@ -109,6 +108,7 @@ class CrossPatchAggregation(nn.Module):
 class Lttd(Model):
     presets: ClassVar = {"paper": PAPER, "tiny": TINY}
     inputs = ("frames",)
+    cpu_micro_batch = 2
 
     def __init__(self, config: LttdConfig) -> None:
         super().__init__(config)

@@ -59,7 +59,6 @@ PAPER = PwtfConfig(
     optimizer="sgd",
     epochs=40,
     batch_size=8,
-    micro_batch=2,
     learning_rate=1e-4,
     temporal_learning_rate=5e-5,
     weight_decay=1e-4,
@@ -95,6 +94,7 @@ class Outputs(NamedTuple):
 class Pwtf(Model):
     presets: ClassVar = {"paper": PAPER, "tiny": TINY}
     inputs = ("frames", "spectrum")
+    cpu_micro_batch = 2
 
     def __init__(self, config: PwtfConfig) -> None:
         super().__init__(config)
@@ -119,9 +119,7 @@ class Pwtf(Model):
         self.train()
 
     def outputs(self, batch: Batch, trunk: nn.Module | None = None) -> Outputs:
-        # In scoring, TF32's rounding would shift the parts' windows.
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=self.training):
-            frequency = self.frequency(self._spectrum(batch))
+        frequency = self.frequency(self._spectrum(batch))
         features = (trunk or self.trunk)(batch["frames"], frequency.blends)
         steps = features.mean(dim=(3, 4)).mT + self.embed_global(frequency.global_vector)[:, None]  # B T D
         temporal = self.tte(steps)

@@ -112,9 +112,9 @@ def test_a_spectrum_is_computed_again_only_for_changed_pixels(store, monkeypatch
     batch = read_batch(store, draws, ["frames", "spectrum", "mask"])
     assert len(calls) == 2
     assert (batch["label"].tolist(), batch["has_mask"].tolist()) == ([0, 1, 0], [True, False, True])
-    assert len({frames.tobytes() for frames in batch["frames"]}) == 3
+    assert len({frames.tobytes() for frames in batch["frames"].numpy()}) == 3
     for frames, given in zip(batch["frames"], batch["spectrum"], strict=True):
-        np.testing.assert_array_equal(given, spectrum(frames, residual="signed"))
+        np.testing.assert_array_equal(given, spectrum(frames.numpy(), residual="signed"))
     read_batch(store, draws[2:], ["frames"])
     assert len(calls) == 2
 
