@@ -47,7 +47,7 @@ def auc_bounds(
 ) -> tuple[float, float]:
     """The AUC had every pair with an unscored video in it been ranked wrongly, and rightly."""
     known = reals * fakes / ((reals + unscored_reals) * (fakes + unscored_fakes))
-    return measured * known, measured * known + 1 - known
+    return measured * known, measured * known + (1 - known)
 
 
 def resampled_aucs(labels: ArrayLike, scores: ArrayLike, groups: Sequence[str]) -> np.ndarray:

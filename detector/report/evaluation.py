@@ -1,24 +1,17 @@
-"""One split under one or more runs: what is scored, what is not and why, and what came of it."""
+"""One test set under several runs and files of scores: what is scored, and what is not and why."""
 
-from collections import Counter
-from collections.abc import Mapping
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from dfpipe.detector.leakage import Exposure, exposures, find_exposures
-from dfpipe.detector.metrics import auc_bounds
-from dfpipe.detector.report import published
-from dfpipe.detector.report.figures import ScoredSet, differences, seed_spreads
-from dfpipe.detector.report.results import (
-    ClassCounts,
-    ConditionFigures,
-    MethodFigures,
-    RunFigures,
-    SplitResult,
-)
+from dfpipe.detector.report.figures import ScoredSet
+from dfpipe.detector.report.score_files import ScoreFile
 from dfpipe.detector.report.scores import Scorer, Scores
 from dfpipe.detector.report.selection import TestSet
-from dfpipe.detector.runs import Run
+from dfpipe.detector.report.subjects import Subject
 from dfpipe.detector.scoring import why_unjudged
 from dfpipe.footage import independent_units
 from dfpipe.pipeline.store.reader import Store
@@ -26,18 +19,11 @@ from dfpipe.pipeline.store.videos import covers
 from dfpipe.records import Entry, Video
 
 SHUFFLED = "shuffled"
-FEW_GROUPS = 10
+NOT_IN_FILE = "no score in the file"
+# By default one video in this many is scored again with its frames shuffled, within those limits for a class.
+SHUFFLE_ONE_IN, FEWEST_SHUFFLED, MOST_SHUFFLED = 10, 2, 250
 
-
-@dataclass(frozen=True)
-class EvaluatedRun:
-    """A run under test."""
-
-    name: str
-    run: Run
-    scorer: Scorer
-    threshold: float | None
-    false_alarms: float | None  # the rate that the threshold supports
+Condition = str | None  # a perturbation or SHUFFLED; None is the videos as they are
 
 
 @dataclass(frozen=True)
@@ -47,199 +33,167 @@ class Unscored:
     seen_as: str | None = None  # the run's video that made this one unfit as a test
 
 
-@dataclass
 class Evaluation:
-    """One test set with its scores. `result` turns them into figures."""
+    """The scores of one test set. Give it each run with `score`, and then the files with `add_files`.
 
-    selection: TestSet
-    subjects: list[EvaluatedRun]
-    videos: list[Video]  # that are scored
-    unscored: list[Unscored]
-    conditions: dict[str, list[Video]]  # the same videos under each perturbation, and shuffled
-    scores: dict[
-        str, dict[str | None, dict[str, Scores]]
-    ]  # by run, by condition (None is clean), by video id
-    units: dict[str, str]  # by path: the same for videos that are not independent
-    num_tried: Counter[str | None]  # by condition
-    num_seen: int  # scored though a run has seen them, since its training or validation part was asked for
-    num_cut_short: int  # whose extraction stopped before the protocol's last clip
+    What one run has seen or cannot judge is left out for all, so that they compare. A file that lacks a video
+    changes only its own figures.
+    """
+
+    def __init__(self, selection: TestSet, subjects: Sequence[Subject]) -> None:
+        self.selection, self.subjects = selection, subjects
+        self.files: Sequence[ScoreFile] = ()
+        self.scores: dict[str, dict[Condition, dict[str, Scores]]] = {}  # by name, condition and path
+        self.unscored: dict[str, Unscored] = {}  # by path
+        self.stored = {
+            store: _stored(selection, store) for store in dict.fromkeys(it.store for it in subjects)
+        }
+        self._seen: dict[str, Exposure] = {}
+        sources: dict[str, str] = {}
+        for store, videos in self.stored.items():
+            clean = [*videos[None].values()]
+            exposed = [
+                seen for it in subjects if it.store is store for seen in exposures(it.run, store, clean)
+            ]
+            named, found = find_exposures([store.footage(video) for video in clean], exposed)
+            self._seen = {video.path: it for video, it in zip(clean, found, strict=True) if it} | self._seen
+            sources = sources or dict(zip(videos[None], named, strict=True))
+        entries = selection.entries
+        units = independent_units(
+            [sources.get(it.path, it.group) for it in entries], [it.group for it in entries]
+        )
+        self._units = {entry.path: unit for entry, unit in zip(entries, units, strict=True)}
+        self.unscored = {entry.path: it for entry in entries if (it := self._why_unscored(entry))}
+        self._to_shuffle = self._draw_for_shuffling()
+
+    @property
+    def videos(self) -> list[Entry]:
+        """Those that are scored."""
+        return [entry for entry in self.selection.entries if entry.path not in self.unscored]
+
+    def score(self, subject: Subject, scorer: Scorer, *, shuffled: bool | None) -> None:
+        """`shuffled` asks for all videos again with shuffled frames, for none, or with None for a sample."""
+        stored, scores = self.stored[subject.store], self.scores.setdefault(subject.name, {})
+
+        def add(condition: Condition, videos: Sequence[Video]) -> None:
+            title = " ".join(filter(None, ["Scoring", self.selection.key, condition, "with", subject.name]))
+            scores[condition] = scorer.scores(
+                [it for it in videos if it.path not in self.unscored and (it.num_clips or it.num_stills)],
+                title=title,
+                max_clips=self.selection.max_clips,
+                shuffled=condition == SHUFFLED,
+            )
+
+        add(None, [*stored[None].values()])
+        for entry in self.videos:
+            if entry.path not in scores[None]:
+                self.unscored[entry.path] = Unscored(entry, _why_unjudged(subject, stored[None][entry.path]))
+        for perturbation in sorted(filter(None, stored)):
+            add(perturbation, [*stored[perturbation].values()])
+        has_both_classes = {entry.label for entry in self.videos} >= {"real", "fake"}
+        if shuffled is not False and has_both_classes and subject.run.inputs != ("stills",):
+            add(SHUFFLED, [it for it in stored[None].values() if shuffled or it.path in self._to_shuffle])
+
+    def add_files(self, files: Sequence[ScoreFile]) -> None:
+        self.files, paths = (
+            files,
+            {entry.path: self.selection.file(entry) for entry in self.selection.entries},
+        )
+        for file in files:
+            own = {path: Scores(file.scores[it]) for path, it in paths.items() if it in file.scores}
+            self.scores[file.name] = {None: own}
+        for entry in () if self.subjects else self.videos:
+            if not any(paths[entry.path] in file.scores for file in files):
+                self.unscored[entry.path] = Unscored(entry, NOT_IN_FILE)
+
+    def scored(self, name: str, condition: Condition = None) -> list[Entry]:
+        """The videos behind one run's or file's figures, and the unlabelled ones that it has scored."""
+        return [entry for entry in self.videos if entry.path in self.scores[name][condition]]
+
+    def sample(self, name: str, condition: Condition = None) -> ScoredSet:
+        labelled = [entry for entry in self.scored(name, condition) if entry.label]
+        return ScoredSet(labelled, self.scores[name][condition], self._units)
 
     @cached_property
     def samples(self) -> dict[str, ScoredSet]:
-        return {name: self._sample(self.videos, scores[None]) for name, scores in self.scores.items()}
+        return {name: self.sample(name) for name in self.scores}
 
     @cached_property
-    def result(self) -> SplitResult:
-        selection = self.selection
-        papers, not_compared = published.comparable(selection)
-        if papers and (self._num_refused or self.num_seen):
-            papers, not_compared = {}, "a run has seen some of these videos"
-        if papers and self.num_cut_short:
-            papers, not_compared = {}, "some videos were extracted with fewer clips than the protocol scores"
-        return SplitResult(
-            dataset=selection.listing.name,
-            part=selection.part,
-            compression=selection.compression,
-            is_test=not self.num_seen,
-            listed=sum(selection.listed.values()),
-            found=len(selection.entries),
-            videos=len(self.videos),
-            unscored=len(self.unscored),
-            refused=self._num_refused,
-            counts=self._counts(),
-            published=papers or None,
-            not_compared=not_compared,
-            notes=self._notes(),
-            runs={subject.name: self._run_figures(subject) for subject in self.subjects},
-            differences=differences(self.samples),
-            seeds=seed_spreads({subject.name: subject.run for subject in self.subjects}, self.samples),
-        )
+    def tests(self) -> list[Entry]:
+        """The videos that were found and not refused, scored or not."""
+        refused = {path for path, it in self.unscored.items() if it.seen_as}
+        return [entry for entry in self.selection.entries if entry.path not in refused]
 
-    def _sample(self, videos: list[Video], scores: Mapping[str, Scores]) -> ScoredSet:
-        return ScoredSet(
-            [video for video in videos if video.label and video.id in scores], scores, self.units
-        )
+    def lacking(self, file: ScoreFile) -> list[Entry]:
+        return [entry for entry in self.tests if entry.path not in self.scores[file.name][None]]
 
-    def _run_figures(self, subject: EvaluatedRun) -> RunFigures:
-        sample, threshold = self.samples[subject.name], subject.threshold
-        figures = sample.figures(threshold)
-        if not self.videos and self._num_refused:
-            figures.reason = "nothing is left to test on, since the run has seen this footage"
-        # Refused videos are no part of the test, and so do not widen the bounds.
-        lost = Counter(unscored.entry.label for unscored in self.unscored if not unscored.seen_as)
-        counts = {
-            "reals": figures.reals,
-            "fakes": figures.fakes,
-            "unscored_reals": lost["real"],
-            "unscored_fakes": lost["fake"],
-        }
-        methods = sorted({video.method for video in sample.videos if video.label == "fake" and video.method})
-        trained, scores = subject.run.methods, self.scores[subject.name]
-        return RunFigures(
-            **vars(figures),
-            auc_bounds=None if sample.auc is None else [*auc_bounds(sample.auc, **counts)],
-            threshold=threshold,
-            threshold_false_alarms=subject.false_alarms,
-            branches=sample.branches(),
-            methods={
-                it: MethodFigures(
-                    **vars(sample.of_method(it).figures(threshold)),
-                    in_training=it in trained if trained else None,
-                )
-                for it in methods
-            },
-            robustness={
-                name: ConditionFigures(
-                    **vars(self._sample(videos, scores[name]).figures(threshold)), videos=len(videos)
-                )
-                for name, videos in self.conditions.items()
-            },
-        )
-
-    def _counts(self) -> dict[str, ClassCounts]:
-        counts = {}
-        for name, listed in self.selection.listed.items():
-            label = None if name == "unlabelled" else name
-            reasons = Counter(unscored.reason for unscored in self.unscored if unscored.entry.label == label)
-            scored = sum(video.label == label for video in self.videos)
-            if listed or label:
-                found = scored + reasons.total()
-                counts[name] = ClassCounts(
-                    listed, found, scored, reasons.total(), dict(reasons.most_common())
-                )
-        return counts
+    @property
+    def num_seen(self) -> int:
+        """Those that a run has seen, and that were not refused since that part was asked for."""
+        return sum(entry.path in self._seen for entry in self.tests)
 
     @cached_property
-    def _num_refused(self) -> int:
-        return sum(unscored.seen_as is not None for unscored in self.unscored)
-
-    def _notes(self) -> list[str]:
-        selection, sample = self.selection, self.samples[self.subjects[0].name]
-        notes = []
-        if self.num_seen:
-            notes.append(f"Not a test: {self.num_seen} of these videos served in training or validation.")
-        if self._num_refused:
-            notes.append(
-                f"Refused {self._num_refused} of {len(selection.entries)} videos as tests: a run was "
-                "trained, validated or calibrated on them, or on the same footage. unscored.csv names them."
+    def num_cut_short(self) -> int:
+        """Those whose extraction stopped before the protocol's last clip."""
+        if (wanted := self.selection.max_clips) is None:
+            return 0
+        return sum(
+            not all(
+                covers(store.outcome(it[None][entry.path]).max_clips, wanted)
+                for store, it in self.stored.items()
             )
-        if absent := selection.absent_names:
-            notes.append(f"Names in --videos that are not in this split: {len(absent)}, such as {absent[0]}.")
-        if self.num_cut_short:
-            notes.append(
-                f"{self.num_cut_short} videos were scored on their first clips only: for the rest, "
-                f"extract them with --max-clips {selection.max_clips}."
-            )
-        if sample.num_groups == 1:
-            notes.append("One class comes from a single source, so the AUC's interval is all of 0 to 1.")
-        elif 1 < sample.num_groups < FEW_GROUPS:
-            notes.append(
-                f"One class has only {sample.num_groups} sources: the interval is likely too narrow."
-            )
-        return notes
+            for entry in self.videos
+        )
+
+    @cached_property
+    def extractors(self) -> Counter[int]:
+        """How many of the scored videos and their perturbed copies each version of the extractor made."""
+        return Counter(
+            video.extractor
+            for conditions in self.stored.values()
+            for videos in conditions.values()
+            for video in videos.values()
+            if video.folder and video.path not in self.unscored
+        )
+
+    def _why_unscored(self, entry: Entry) -> Unscored | None:
+        videos = [video for it in self.stored.values() if (video := it[None].get(entry.path))]
+        if len(videos) < len(self.stored):
+            return Unscored(entry, "not extracted")
+        # Who asks for the training or validation videos gets them, marked as no test.
+        if (exposure := self._seen.get(entry.path)) and self.selection.part not in ("train", "val"):
+            return Unscored(entry, f"refused: the run was {exposure.use} this footage", exposure.name)
+        if empty := next((it for it in videos if not (it.num_clips or it.num_stills)), None):
+            return Unscored(entry, empty.reason or empty.status)
+        if len({video.sha256 for video in videos}) > 1:
+            return Unscored(entry, "the runs' stores hold different files of this name")
+        return None
+
+    def _draw_for_shuffling(self) -> set[str]:
+        """The draw goes by the paths alone, so a later report finds most of its scores kept."""
+        drawn: set[str] = set()
+        for label in ("real", "fake"):
+            paths = [
+                entry.path
+                for entry in self.videos
+                if entry.label == label and all(it[None][entry.path].num_clips for it in self.stored.values())
+            ]
+            paths.sort(key=lambda path: hashlib.sha256(ascii(path).encode()).digest())
+            drawn.update(paths[: min(max(len(paths) // SHUFFLE_ONE_IN, FEWEST_SHUFFLED), MOST_SHUFFLED)])
+        return drawn
 
 
-def evaluate(selection: TestSet, subjects: list[EvaluatedRun], store: Store, *, shuffled: bool) -> Evaluation:
-    """Scores the test set with each run. What any run has seen is refused for all, so that they compare."""
+def _stored(selection: TestSet, store: Store) -> dict[Condition, dict[str, Video]]:
+    """The test set's videos in that store, by perturbation and path."""
     paths = {entry.path for entry in selection.entries}
-    stored = [video for video in store.videos(selection.listing.name) if video.path in paths]
-    clean = [video for video in stored if not video.perturbation]
-    exposed = [exposure for subject in subjects for exposure in exposures(subject.run, store, clean)]
-    sources, found = find_exposures([store.footage(video) for video in clean], exposed)
-    seen = {video.id: exposure for video, exposure in zip(clean, found, strict=True) if exposure}
-    by_path = {video.path: video for video in clean}
-    units = dict(zip(by_path, independent_units(sources, [video.group for video in clean]), strict=True))
-
-    # Who asks for the training or validation videos gets them, marked as no test.
-    refused = {} if selection.part in ("train", "val") else seen
-    unscored = [
-        it for entry in selection.entries if (it := _why_unscored(entry, by_path.get(entry.path), refused))
-    ]
-    paths -= {it.entry.path for it in unscored}
-
-    def score(subject: EvaluatedRun, condition: str | None, videos: list[Video]) -> dict[str, Scores]:
-        title = " ".join(filter(None, ["Scoring", selection.key, condition, "with", subject.name]))
-        return subject.scorer.scores(
-            videos, title=title, max_clips=selection.max_clips, shuffled=condition == SHUFFLED
-        )
-
-    for subject in subjects:
-        judged = score(subject, None, [video for video in clean if video.path in paths])
-        for entry in selection.entries:
-            if entry.path in paths and (video := by_path[entry.path]).id not in judged:
-                unscored.append(Unscored(entry, why_unjudged(store.outcome(video))))
-                paths.remove(entry.path)
-    videos = [video for video in clean if video.path in paths]
-    conditions: dict[str, list[Video]] = {}
-    for video in sorted(stored, key=lambda video: video.perturbation or ""):
-        if video.perturbation and video.num_clips and video.path in paths:
-            conditions.setdefault(video.perturbation, []).append(video)
-    if shuffled and {video.label for video in videos} >= {"real", "fake"}:
-        conditions[SHUFFLED] = videos
-
-    scores = {
-        it.name: {name: score(it, name, own) for name, own in [(None, videos), *conditions.items()]}
-        for it in subjects
-    }
-    wanted, tried = selection.max_clips, Counter(video.perturbation for video in stored)
-    cut_short = 0 if wanted is None else sum(not covers(store.outcome(it).max_clips, wanted) for it in videos)
-    return Evaluation(
-        selection,
-        subjects,
-        videos,
-        unscored,
-        conditions,
-        scores,
-        units,
-        tried,
-        len(seen) - len(refused),
-        cut_short,
-    )
+    videos: dict[Condition, dict[str, Video]] = defaultdict(dict, {None: {}})
+    for video in store.videos(selection.stored_as.get(store.path, selection.listing.name)):
+        if video.path in paths:
+            videos[video.perturbation][video.path] = video
+    return dict(videos)
 
 
-def _why_unscored(entry: Entry, video: Video | None, refused: Mapping[str, Exposure]) -> Unscored | None:
-    if video is None:
-        return Unscored(entry, "not extracted")
-    if exposure := refused.get(video.id):
-        return Unscored(entry, f"refused: the run was {exposure.use} this footage", exposure.name)
-    return None if video.num_clips or video.num_stills else Unscored(entry, video.reason or video.status)
+def _why_unjudged(subject: Subject, video: Video) -> str:
+    if "stills" in subject.run.inputs and not video.num_stills:
+        return "no stills: an earlier release extracted it, and they cannot be added without its file"
+    return why_unjudged(subject.store.outcome(video))

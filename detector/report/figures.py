@@ -1,26 +1,26 @@
 """The figures of one set of scored videos, and of several runs on the same videos."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
+from statistics import fmean, stdev
 
 import numpy as np
 
 from dfpipe.detector import metrics
 from dfpipe.detector.report.results import BranchFigures, Difference, Figures, SeedSpread
 from dfpipe.detector.report.scores import Scores
-from dfpipe.detector.runs import Run
-from dfpipe.records import Video
+from dfpipe.detector.report.subjects import Subject
+from dfpipe.records import Entry
 
 
 @dataclass
 class ScoredSet:
     """Labelled videos, and one run's scores of them."""
 
-    videos: Sequence[Video]
-    scored: Mapping[str, Scores]
+    videos: Sequence[Entry]
+    scored: Mapping[str, Scores]  # by path
     units: Mapping[str, str]  # by path: the same for videos that are not independent
 
     @cached_property
@@ -28,8 +28,12 @@ class ScoredSet:
         return np.array([video.label == "fake" for video in self.videos], bool)
 
     @cached_property
+    def details(self) -> list[Scores]:
+        return [self.scored[video.path] for video in self.videos]
+
+    @cached_property
     def scores(self) -> np.ndarray:
-        return np.array([self.scored[video.id].score for video in self.videos])
+        return np.array([it.score for it in self.details])
 
     @cached_property
     def num_groups(self) -> int:
@@ -51,42 +55,56 @@ class ScoredSet:
             self.is_fake, self.scores, [self.units[video.path] for video in self.videos]
         )
 
+    def only(self, keep: Callable[[Entry], bool]) -> "ScoredSet":
+        kept = [video for video in self.videos if keep(video)]
+        return self if len(kept) == len(self.videos) else replace(self, videos=kept)
+
     def of_method(self, method: str) -> "ScoredSet":
         """That method's fakes, against all the reals."""
-        return ScoredSet(
-            [v for v in self.videos if v.label == "real" or v.method == method], self.scored, self.units
-        )
+        return self.only(lambda video: video.label == "real" or video.method == method)
+
+    def shared_with(self, other: "ScoredSet") -> "ScoredSet":
+        return self.only(lambda video: video.path in other.scored)
 
     def branches(self) -> dict[str, BranchFigures]:
         """Each branch's mean share of the videos' scores, and the AUC of its part of them alone."""
-        videos = [self.scored[video.id].branches for video in self.videos]
-        return {
-            name: BranchFigures(
-                float(np.mean([it[name].share for it in videos])),
-                metrics.auc(self.is_fake, [it[name].logit for it in videos]) if self.num_groups else None,
-            )
-            for name in (videos[0] if videos else ())
-        }
+        videos, figures = [it.branches for it in self.details], {}
+        for name in dict.fromkeys(name for it in videos for name in it):
+            parts = [it.get(name, metrics.Branch(0, 0)) for it in videos]  # a video may lack clips
+            auc = metrics.auc(self.is_fake, [it.logit for it in parts]) if self.num_groups else None
+            figures[name] = BranchFigures(fmean(it.share for it in parts), auc)
+        return figures
 
-    def figures(self, threshold: float | None) -> Figures:
+    def figures(self, subject: Subject | None) -> Figures:
+        """A file of scores has no `subject`, and so no samples and no threshold."""
         figures = Figures(reals=int((~self.is_fake).sum()), fakes=int(self.is_fake.sum()))
         if self.num_groups:
             figures.auc = self.auc
             figures.auc_ci = [0.0, 1.0] if self.draws is None else list(metrics.interval(self.draws))
             figures.eer = metrics.eer(self.is_fake, self.scores)
             figures.ap = metrics.average_precision(self.is_fake, self.scores)
-            figures.auc_mean_of_clips = metrics.auc(
-                self.is_fake, [self.scored[it.id].mean_of_clips for it in self.videos]
-            )
         elif self.videos:
             figures.reason = f"only {self.videos[0].label} videos were scored, and an AUC takes both classes"
         else:
             figures.reason = "no labelled video was scored"
-        if threshold is not None:
-            flagged = self.scores > threshold
+        if subject and self.num_groups:
+            figures.auc_mean_of_clips = metrics.auc(
+                self.is_fake, np.array([it.mean_of_clips for it in self.details])
+            )
+            samples = [it.samples["probability"] for it in self.details]
+            by_sample = metrics.auc(self.is_fake.repeat([len(it) for it in samples]), np.concatenate(samples))
+            if self.details[0].samples["is_still"][0]:
+                figures.auc_by_frame = by_sample
+            else:
+                figures.auc_by_clip = by_sample
+        if subject and subject.point:
+            flagged = self.scores > subject.point.threshold
             figures.accuracy = _share(flagged == self.is_fake)
             figures.detection_rate = _share(flagged[self.is_fake])
             figures.false_alarm_rate = _share(flagged[~self.is_fake])
+            flagged = self.scores > np.array([subject.threshold_for(it.kind) for it in self.details])
+            figures.detection_rate_by_quality = _share(flagged[self.is_fake])
+            figures.false_alarm_rate_by_quality = _share(flagged[~self.is_fake])
         return figures
 
 
@@ -95,28 +113,20 @@ def _share(hits: np.ndarray) -> float | None:
 
 
 def differences(samples: Mapping[str, ScoredSet]) -> list[Difference]:
-    """For each two runs, the later one's AUC less the earlier one's, with both drawn on the same groups."""
+    """For each two runs, the later one's AUC less the earlier one's, on the same videos and draws."""
     rows = []
-    for (first_name, first), (second_name, second) in combinations(samples.items(), 2):
+    for (first_name, earlier), (second_name, later) in combinations(samples.items(), 2):
+        first, second = earlier.shared_with(later), later.shared_with(earlier)
         if first.auc is not None and second.auc is not None:
             paired = None if first.draws is None or second.draws is None else second.draws - first.draws
             interval = [-1.0, 1.0] if paired is None else list(metrics.interval(paired))
-            rows.append(Difference(second_name, first_name, second.auc - first.auc, interval))
+            rows.append(
+                Difference(second_name, first_name, second.auc - first.auc, interval, len(first.videos))
+            )
     return rows
 
 
-def seed_spreads(runs: Mapping[str, Run], samples: Mapping[str, ScoredSet]) -> list[SeedSpread]:
-    """The mean and standard deviation of the AUC, for each family of runs that differ only in seed."""
-    families: dict[str, dict[int, str]] = defaultdict(dict)
-    for name, run in runs.items():
-        if run.seed is not None and samples[name].auc is not None:
-            data = hash(frozenset((video.sha256, video.label, video.role) for video in run.videos))
-            config = sorted((key, repr(value)) for key, value in run.config.items() if key != "seed")
-            recipe = repr([run.model, run.size, config, run.settings, run.started_from, data])
-            families[recipe].setdefault(run.seed, name)
-    rows = []
-    for family in families.values():
-        if len(family) > 1:
-            aucs = np.array([samples[name].auc for name in family.values()])
-            rows.append(SeedSpread([*family.values()], float(aucs.mean()), float(aucs.std(ddof=1))))
-    return rows
+def seed_spread(runs: list[str], aucs: Sequence[float | None]) -> SeedSpread | None:
+    """The mean and the sample standard deviation, unless a run has no AUC."""
+    known = [auc for auc in aucs if auc is not None]
+    return SeedSpread(runs, fmean(known), stdev(known)) if len(known) == len(runs) else None

@@ -1,13 +1,16 @@
-"""report.html: the figures, their plots and the worst misses. Legends are HTML, so no user's text enters a
-plot.
+"""report.html: the figures, their plots and the worst misses.
+
+Legends are HTML, so no user's text enters a plot.
 """
 
 import io
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
+import cv2
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,17 +18,19 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
+from dfpipe.detector.images import encode_animation
 from dfpipe.detector.pages.render import FAKE_COLOR, REAL_COLOR, data_uri, picture, render, series_color
 from dfpipe.detector.report import published
-from dfpipe.detector.report.evaluation import SHUFFLED, EvaluatedRun, Evaluation
+from dfpipe.detector.report.evaluation import SHUFFLED, Evaluation
 from dfpipe.detector.report.figures import ScoredSet
-from dfpipe.detector.report.results import ConditionFigures, SplitResult
+from dfpipe.detector.report.results import ConditionFigures, Report, SplitResult
 from dfpipe.detector.report.scores import Scores
-from dfpipe.detector.scoring import SampleScore
 from dfpipe.pipeline.store.reader import Store
-from dfpipe.records import CLIP_FRAMES, Video
+from dfpipe.records import CLIP_FRAMES, Entry, Video
 
 NUM_MISSES = 4  # of each class
+PAGE = "report.html"
+MISS_SIDE = 160  # pixels: a page of many runs and test sets holds hundreds of these clips
 LEVELS = range(1, 6)
 INK, GRID = "#55606e", "#e3e7ec"
 
@@ -42,9 +47,10 @@ class _Perturbation:
 
 @dataclass
 class _Miss:
-    video: Video
+    video: Entry
     scores: Scores
-    crop: str
+    picture: str | None  # None where no store holds the video
+    link: str | None  # None where its file is gone
 
 
 @dataclass
@@ -60,48 +66,50 @@ class _Section:
     misses: dict[str, list[_Miss]]
 
 
-def write_page(
-    path: Path,
-    evaluations: Sequence[Evaluation],
-    store: Store,
-    thresholds: Mapping[str, str],
-    caveat: str | None,
-) -> None:
+def write_page(path: Path, report: Report, evaluations: Sequence[Evaluation], caveat: str | None) -> None:
     render(
         "report.html",
         path,
-        splits=[_section(evaluation, store) for evaluation in evaluations],
+        table=report.table,
+        splits=[_section(it, report.splits[it.selection.key]) for it in evaluations],
         subjects=evaluations[0].subjects,
-        thresholds=thresholds,
-        settings=store.settings,
+        files=evaluations[0].files,
+        thresholds=report.thresholds,
         published=published,
         caveat=caveat,
     )
 
 
-def _section(evaluation: Evaluation, store: Store) -> _Section:
-    result, samples, subjects = evaluation.result, evaluation.samples, evaluation.subjects
-    kinds = dict.fromkeys(it.partition(":")[0] for it in evaluation.conditions if it != SHUFFLED)
+def _section(evaluation: Evaluation, result: SplitResult) -> _Section:
+    samples = {name: it for name, it in evaluation.samples.items() if it.videos}
+    conditions = (it for run in result.runs.values() for it in run.robustness if it != SHUFFLED)
     return _Section(
         evaluation.selection.key,
         result,
         published.has_figures(evaluation.selection),
-        None if result.first.auc is None else roc_plot(samples.values()),
-        {it.name: histogram(samples[it.name], it.threshold) for it in subjects if samples[it.name].videos},
-        {kind: _perturbation(evaluation, kind) for kind in kinds},
-        {it.name: list(_misses(evaluation, it, store)) for it in subjects},
+        roc_plot(evaluation.samples.values()) if any(it.auc is not None for it in samples.values()) else None,
+        {name: histogram(it, result.runs[name].threshold) for name, it in samples.items()},
+        {
+            kind: _perturbation(evaluation, result, kind)
+            for kind in sorted({it.partition(":")[0] for it in conditions})
+        },
+        {name: list(_misses(evaluation, name, result.runs[name].threshold)) for name in samples},
     )
 
 
-def _perturbation(evaluation: Evaluation, kind: str) -> _Perturbation:
-    result, names = evaluation.result, [f"{kind}:{level}" for level in LEVELS]
-    levels = {run: [figures.robustness.get(name) for name in names] for run, figures in result.runs.items()}
+def _perturbation(evaluation: Evaluation, result: SplitResult, kind: str) -> _Perturbation:
+    names = [f"{kind}:{level}" for level in LEVELS]
+    levels = {
+        run: [figures.robustness.get(name) for name in names]
+        for run, figures in result.runs.items()
+        if figures.leaks_checked
+    }
     aucs = {
         run: {n: it.auc for n, it in enumerate(own, 1) if it and it.auc is not None}
         for run, own in levels.items()
     }
     # Heavy noise hides some faces from the detector, so this asks what was tried, not what was scored.
-    whole = all(evaluation.num_tried[name] == result.found for name in names)
+    whole = all(len(it.get(name, ())) == result.found for it in evaluation.stored.values() for name in names)
     return _Perturbation(
         levels,
         {run: fmean(own.values()) for run, own in aucs.items() if len(own) == len(LEVELS)},
@@ -110,36 +118,58 @@ def _perturbation(evaluation: Evaluation, kind: str) -> _Perturbation:
     )
 
 
-def _misses(evaluation: Evaluation, subject: EvaluatedRun, store: Store) -> Iterator[_Miss]:
+def _misses(evaluation: Evaluation, name: str, threshold: float | None) -> Iterator[_Miss]:
     """The lowest fakes and the highest reals, where they fall on the wrong side or among the other class."""
-    sample = evaluation.samples[subject.name]
-    scores, fake, threshold = sample.scores, sample.is_fake, subject.threshold
-    highest_real, lowest_fake = scores[~fake].max(initial=-1), scores[fake].min(initial=2)
+    sample = evaluation.samples[name]
+    scores, fake = sample.scores, sample.is_fake
+    highest_real, lowest_fake = scores[~fake].max(initial=-np.inf), scores[fake].min(initial=np.inf)
     wrong = np.where(fake, scores <= highest_real, scores >= lowest_fake)
     if threshold is not None:
         wrong |= (scores > threshold) != fake
     order = np.argsort(scores, kind="stable")
     fakes, reals = order[(wrong & fake)[order]], order[(wrong & ~fake)[order]][::-1]
+    stores = [it.store for it in evaluation.subjects if it.name == name] or [*evaluation.stored][:1]
     for index in [*fakes[:NUM_MISSES], *reals[:NUM_MISSES]]:
-        video = sample.videos[index]
-        scored = sample.scored[video.id]
-        crop = picture(_telling_picture(store, video, scored.telling))
-        yield _Miss(video, scored, crop)
+        entry, scored = sample.videos[index], sample.details[index]
+        shown = (
+            _moving_picture(stores[0], evaluation.stored[stores[0]][None][entry.path], scored)
+            if stores
+            else None
+        )
+        file = Path(evaluation.selection.file(entry))
+        yield _Miss(entry, scored, shown, file.as_uri() if os.path.exists(file) else None)  # noqa: PTH110
+
+
+def _moving_picture(store: Store, video: Video, scored: Scores) -> str | None:
+    """The clip that scored highest, or the one around the still that did. Failing that, it is that still."""
+    track, frame = scored.telling or (None, 0)
+    clips = [
+        it for it in store.clips(video) if it.track == track and 0 <= frame - it.start_frame < CLIP_FRAMES
+    ]
+    if clip := next(iter(clips if scored.telling else store.main_clips(video)), None):
+        size = (MISS_SIDE, MISS_SIDE)
+        frames = np.stack([cv2.resize(it, size, interpolation=cv2.INTER_AREA) for it in clip.frames])
+        return data_uri(encode_animation(frames, clip.end_seconds - clip.start_seconds), "webp")
+    stills = [it for it in store.stills(video) if (it.track, it.frame) == scored.telling]
+    still = next(iter(stills or store.main_stills(video)), None)
+    return picture(still.image) if still else None
 
 
 def roc_plot(samples: Iterable[ScoredSet]) -> str:
     axes = _new_axes("False-alarm rate", "Detection rate")
     axes.plot([0, 1], [0, 1], color=INK, linewidth=0.8, linestyle=":")
     for index, sample in enumerate(samples):
-        false_alarms, detections, _ = roc_curve(sample.is_fake, sample.scores)
-        axes.plot(false_alarms, detections, color=series_color(index), linewidth=1.8)
+        if sample.auc is not None:
+            false_alarms, detections, _ = roc_curve(sample.is_fake, sample.scores)
+            axes.plot(false_alarms, detections, color=series_color(index), linewidth=1.8)
     axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     return _drawn(axes)
 
 
 def histogram(sample: ScoredSet, threshold: float | None) -> str:
     axes = _new_axes("Video score", "Videos")
-    edges = np.linspace(0, 1, 26)
+    low, high = sample.scores.min(initial=0), sample.scores.max(initial=1)  # another tool may give logits
+    edges, margin = np.linspace(low, high, 26), 0.02 * (high - low)
     for scores, color in (
         (sample.scores[~sample.is_fake], REAL_COLOR),
         (sample.scores[sample.is_fake], FAKE_COLOR),
@@ -147,7 +177,7 @@ def histogram(sample: ScoredSet, threshold: float | None) -> str:
         axes.stairs(np.histogram(scores, edges)[0], edges, fill=True, color=color, alpha=0.6)
     if threshold is not None:
         axes.axvline(threshold, color="black", linewidth=1, linestyle="--")
-    axes.set(xlim=(-0.02, 1.02))
+    axes.set(xlim=(low - margin, high + margin))
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     return _drawn(axes)
 
@@ -187,12 +217,3 @@ def _drawn(axes: Axes) -> str:
     with matplotlib.rc_context({"svg.hashsalt": "dfpipe"}):  # the same page for the same scores
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
     return data_uri(svg.getvalue(), "svg+xml")
-
-
-def _telling_picture(store: Store, video: Video, sample: SampleScore) -> np.ndarray:
-    place = sample.track, sample.start_frame
-    if sample.is_still:
-        return next(it for it in store.stills(video) if (it.track, it.frame) == place).image
-    return next(it for it in store.clips(video) if (it.track, it.start_frame) == place).frames[
-        CLIP_FRAMES // 2
-    ]

@@ -19,10 +19,16 @@ class Figures:
     eer: float | None = None
     ap: float | None = None
     auc_mean_of_clips: float | None = None  # by the papers' rule
+    auc_by_clip: float | None = None  # of a model that scores clips
+    auc_by_frame: float | None = None  # of a model that scores stills
     reason: str | None = None  # why there is no AUC
     accuracy: float | None = None
     detection_rate: float | None = None
     false_alarm_rate: float | None = None
+    detection_rate_by_quality: float | None = (
+        None  # at the threshold that `scan` sets for each face's quality
+    )
+    false_alarm_rate_by_quality: float | None = None
     reals: int
     fakes: int
 
@@ -39,6 +45,7 @@ class ConditionFigures(Figures):
     """The videos under one perturbation, or with their frames shuffled."""
 
     videos: int
+    auc_clean: float | None  # of the same videos as they are
 
 
 @dataclass
@@ -49,8 +56,10 @@ class BranchFigures:
 
 @dataclass(kw_only=True)
 class RunFigures(Figures):
-    """All of one run's figures on one split."""
+    """All of one run's figures on one split, or those of a file of scores."""
 
+    leaks_checked: bool  # False for a file, since nothing is known of what its tool has seen
+    lacking: int  # test videos for which a file has no score
     auc_bounds: Interval | None  # had the unscored videos gone worst and best
     threshold: float | None
     threshold_false_alarms: float | None
@@ -76,6 +85,7 @@ class Difference:
     minus: str
     auc_difference: float
     ci: Interval
+    videos: int  # that both have scored
 
 
 @dataclass
@@ -112,6 +122,20 @@ class SplitResult:
     def first(self) -> RunFigures:
         return next(iter(self.runs.values()))
 
+    @property
+    def against_first(self) -> list[Difference]:
+        return [it for it in self.differences if it.minus == next(iter(self.runs))]
+
+
+@dataclass(frozen=True)
+class Table:
+    """The table for a paper, as plain text: runs as rows and test sets as columns."""
+
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+    notes: list[str]
+
 
 @dataclass(frozen=True)
 class Report:
@@ -120,6 +144,7 @@ class Report:
     page: Path  # report.html; the CSV and JSON files lie beside it
     splits: dict[str, SplitResult] = field(repr=False)  # by the split as it was typed
     thresholds: dict[str, str]  # by run: a sentence on where its threshold comes from
+    table: Table = field(repr=False)
 
     @property
     def metrics(self) -> dict[str, dict[str, Any]]:

@@ -1,104 +1,155 @@
 """Scoring stored videos, and keeping the scores in the run, so that no video is scored twice."""
 
-import json
+import hashlib
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-from pydantic import TypeAdapter
+from pydantic import BaseModel
 
 from dfpipe.detector.metrics import Branch, branch_shares
+from dfpipe.detector.quality import face_quality
 from dfpipe.detector.runs import SCORES_FILE, Run
-from dfpipe.detector.scoring import SampleScore, by_person, highest_person, mean_score, score_stored
+from dfpipe.detector.scoring import (
+    SampleScore,
+    StillBuffer,
+    by_person,
+    highest_person,
+    mean_score,
+    score_stored,
+)
+from dfpipe.detector.threshold import Kind, frame_rate
 from dfpipe.errors import DfpipeError
 from dfpipe.pipeline.clip_limit import ClipLimit
 from dfpipe.pipeline.spectrum.cpu import spectrum
 from dfpipe.pipeline.store.reader import Store
-from dfpipe.records import CLIP_FRAMES, Clip, Device, Residual, Video
+from dfpipe.records import CLIP_FRAMES, CROP_SIZE, Clip, Device, Video
 from dfpipe.terminal import progress, say
 
 if TYPE_CHECKING:
     from dfpipe.detector.inference import Detector
 
-_SAMPLES = TypeAdapter(list[SampleScore])
-_ROW_VERSION = 3  # rows of another form are passed over, and their videos scored again
+_ROW_VERSION = 4  # rows of another form are passed over, and their videos scored again
+# The fields of `SampleScore` that a report needs. As objects, a large data set's would take gigabytes.
+SAMPLE = np.dtype(
+    [
+        ("is_still", "?"),
+        ("person", "i4"),
+        ("track", "i4"),
+        ("start_frame", "i4"),
+        ("start_seconds", "f8"),
+        ("end_seconds", "f8"),
+        ("probability", "f8"),
+    ]
+)
+_NO_SAMPLES = np.empty(0, SAMPLE)
 
 
 @dataclass(frozen=True, slots=True)
 class Scores:
-    score: float  # the highest face
-    mean_of_clips: float  # the papers' rule
-    num_faces: int
-    num_clips: int
-    telling: SampleScore  # the highest sample of the highest person
-    branches: dict[str, Branch]  # of the highest person; empty unless the model has branches
+    """What one run makes of one video. A file of scores gives only the first field."""
+
+    score: float  # the highest person
+    mean_of_clips: float | None = None  # the papers' rule
+    num_faces: int | None = None
+    num_clips: int | None = None  # or stills, for a model that scores those
+    telling: tuple[int, int] | None = None  # the track and the frame of the highest person's highest sample
+    kind: Kind | None = None  # of genuine videos that `scan` would hold the highest person against
+    branches: dict[str, Branch] = field(default_factory=dict)  # of that person, where the model has branches
+    samples: np.ndarray = field(default_factory=lambda: _NO_SAMPLES)
+
+
+class _Row(BaseModel):
+    """What is kept of one video."""
+
     samples: list[SampleScore]
+    quality: float | None = None  # of its highest person
 
 
 class Scorer:
-    """One run's scores. Its model is loaded only when a score is not there yet."""
+    """One run's scores of a store's videos. Its model is loaded only when a score is not there yet."""
 
     def __init__(self, run: Run, store: Store, device: Device) -> None:
         self._run, self._store, self._device = run, store, device
-        self._detector: Detector | None = None
 
     def scores(
         self, videos: Sequence[Video], *, title: str, max_clips: int | None, shuffled: bool = False
     ) -> dict[str, Scores]:
-        """By video id, for the videos in which the model can judge a face."""
-        common = [
-            _ROW_VERSION,
-            self._run.weights_sha256,
-            self._run.config,
-            self._run.code and self._run.code.sha256,
-            str(self._store.path.resolve()),
-            str(self._store.settings),
-        ]
-        keys = {
-            video.id: json.dumps(
-                [*common, video.folder, video.num_clips, video.num_stills, max_clips or 0, shuffled]
-            )
-            for video in videos
-        }
+        """By path, for the videos in which the model can judge a face."""
+        keys = {video.path: self._key(video, max_clips or 0, shuffled) for video in videos}
         with self._database() as database:
 
             def kept(video: Video) -> tuple[str] | None:
-                return database.execute("SELECT clips FROM logits WHERE key = ?", [keys[video.id]]).fetchone()
+                return database.execute(
+                    "SELECT clips FROM logits WHERE key = ?", [keys[video.path]]
+                ).fetchone()
 
             if new := [video for video in videos if not kept(video)]:
-                detector = self._load()
+                detector = self._detector
                 with progress(title, len(new), "videos") as meter:
                     for video in new:
-                        clips = _SAMPLES.dump_json(self._samples(detector, video, max_clips, shuffled))
-                        database.execute("REPLACE INTO logits VALUES (?, ?)", [keys[video.id], clips])
+                        row = self._score(detector, video, max_clips, shuffled).model_dump_json()
+                        database.execute("REPLACE INTO logits VALUES (?, ?)", [keys[video.path], row])
                         meter.advance()
-            rows = {video.id: _SAMPLES.validate_json(row[0]) for video in videos if (row := kept(video))}
-            return {name: _summarise(samples) for name, samples in rows.items() if samples}
+            rows = ((video.path, _Row.model_validate_json(it[0])) for video in videos if (it := kept(video)))
+            return {path: _summarise(row) for path, row in rows if row.samples}
 
-    def _load(self) -> "Detector":
+    @cached_property
+    def _detector(self) -> "Detector":
         from dfpipe.detector.inference import load_detector  # torch takes seconds to import
 
-        self._detector = self._detector or load_detector(self._run, device=self._device)
-        return self._detector
+        return load_detector(self._run, device=self._device)
 
-    def _samples(
-        self, detector: "Detector", video: Video, max_clips: int | None, shuffled: bool
-    ) -> list[SampleScore]:
-        every = self._store.clips(video)
+    def _key(self, video: Video, max_clips: int, shuffled: bool) -> str:
+        """It changes with anything that the video's scores depend on."""
+        store = self._store
+        content = video.folder, video.num_clips, video.num_stills, store.outcome(video), store.people(video)
+        return hashlib.sha256(ascii([self._common_key, content, max_clips, shuffled]).encode()).hexdigest()
+
+    @cached_property
+    def _common_key(self) -> str:
+        run, store = self._run, self._store
+        parts: list[object] = [
+            _ROW_VERSION,
+            run.weights_sha256,
+            run.config,
+            store.path.resolve(),
+            store.settings,
+        ]
+        if run.code:
+            # The file's hash misses what it imports, and a notebook's class has none, so try the model too.
+            noise = np.random.default_rng(0).integers(
+                0, 256, (CLIP_FRAMES, CROP_SIZE, CROP_SIZE, 3), np.uint8
+            )
+            parts += [run.code.sha256, self._detector.logits(noise[None], spectrum(noise)[None]).tolist()]
+        return ascii(parts)
+
+    def _score(self, detector: "Detector", video: Video, max_clips: int | None, shuffled: bool) -> _Row:
+        every, people = self._store.clips(video), self._store.people(video)
         clips, stills = first_clips(every, max_clips), self._store.stills(video)
         if len(clips) < len(every):
             stills = [still for still in stills if still.frame < clips[-1].start_frame + CLIP_FRAMES]
-        fed = (self._shuffle(clip, self._store.settings.residual) for clip in clips) if shuffled else clips
-        return score_stored(detector, fed, stills, self._store.people(video))
+        if not (
+            samples := score_stored(
+                detector, map(self._shuffle, clips) if shuffled else clips, stills, people
+            )
+        ):
+            return _Row(samples=[])
+        buffer, highest = StillBuffer(), highest_person(samples)[0].person
+        for still in stills:
+            buffer.add(still, spill=False)
+        quality = face_quality(buffer.choose([it for it in people if it.number == highest]))
+        return _Row(samples=samples, quality=quality)
 
-    def _shuffle(self, clip: Clip, residual: Residual) -> Clip:
+    def _shuffle(self, clip: Clip) -> Clip:
         frames = clip.frames[np.random.default_rng(clip.start_frame).permutation(CLIP_FRAMES)]
         arrays = {"frames": frames}
         if "spectrum" in self._run.inputs:
-            arrays["spectrum"] = spectrum(frames, residual=residual).astype(np.float16)
+            arrays["spectrum"] = spectrum(frames, residual=self._store.settings.residual).astype(np.float16)
         return replace(clip, arrays=arrays)
 
     @contextmanager
@@ -131,18 +182,18 @@ def first_clips(clips: list[Clip], max_clips: int | None) -> list[Clip]:
     return clips
 
 
-def _summarise(samples: list[SampleScore]) -> Scores:
-    highest = highest_person(samples)
-    telling, shares = (
-        max(highest, key=lambda it: it.probability),
-        branch_shares([it.branches for it in highest]),
-    )
+def _summarise(row: _Row) -> Scores:
+    highest = highest_person(row.samples)
+    telling = max(highest, key=lambda it: it.probability)
     return Scores(
-        mean_score(highest),
-        mean_score(samples),
-        len(by_person(samples)),
-        len(samples),
-        telling,
-        shares,
-        samples,
+        score=mean_score(highest),
+        mean_of_clips=mean_score(row.samples),
+        num_faces=len(by_person(row.samples)),
+        num_clips=len(row.samples),
+        telling=(telling.track, telling.start_frame),
+        kind=Kind(quality=row.quality, stills_only=frame_rate(highest) is None),
+        branches=branch_shares([it.branches for it in highest]),
+        samples=np.array(
+            [tuple(getattr(it, name) for name in SAMPLE.names or ()) for it in row.samples], SAMPLE
+        ),
     )

@@ -1,28 +1,22 @@
 """Which videos a `--split`, and any list of names in `--videos`, stand for."""
 
-import re
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, cast, get_args
 
+from dfpipe.detector.report.names import match_names
 from dfpipe.detector.runs import Run
 from dfpipe.errors import DfpipeError
 from dfpipe.records import DEFAULT_COMPRESSION, Entry, Listing
-from dfpipe.tables import PATH_HEADERS, find_table, read_text
 
 Part = Literal["test", "val", "train", "all"]
-NAME_HEADERS = [
-    name + plural for name in (*PATH_HEADERS, "name", "videoid", "fileid", "id") for plural in ("", "s")
-]
-_LABEL_IN_FRONT = re.compile(r"^[01]\s+(?=\S+/)")  # Celeb-DF's list
-_EXTENSION = re.compile(r"\.[a-z][a-z0-9]{1,3}$")
 
 
 @dataclass(frozen=True)
 class TestSet:
-    """The videos of one row of the report, whether or not they have been extracted."""
+    """The videos of one column of the table, whether or not they have been extracted."""
 
     key: str  # in metrics.json
     listing: Listing
@@ -33,6 +27,10 @@ class TestSet:
     max_clips: int | None  # of a face, by the protocol; 0 is all, and None whatever the store has
     is_protocol: bool  # rather than another part, or a list of names
     absent_names: list[str]  # of the list of names
+    stored_as: Mapping[Path, str] = field(default_factory=dict)  # by store, where it has another name there
+
+    def file(self, entry: Entry) -> str:
+        return os.path.normpath(f"{self.listing.root}/{entry.path}")
 
 
 def parse_split(typed: str) -> tuple[str, Part | None]:
@@ -118,43 +116,3 @@ def _listed(entries: list[Entry], protocol: dict[str, int], num_absent: int) -> 
         "fake": max(sum(protocol.values()) - reals, labels.count("fake")),
         "unlabelled": labels.count(None) + num_absent,
     }
-
-
-def read_names(path: Path) -> list[str]:
-    """One name a line, or a table with a column headed `path`, `filename`, `video` or `name`."""
-    if not path.exists():
-        raise DfpipeError(f"{path} does not exist: check --videos.")
-    text = read_text(path)
-    if table := find_table(path, text, NAME_HEADERS):
-        column = next(table.headers.index(header) for header in NAME_HEADERS if header in table.headers)
-        names = [cells[column] for _, cells in table.rows if len(cells) > column]
-    else:
-        names = [_LABEL_IN_FRONT.sub("", line.strip().strip(",;").strip('"')) for line in text.splitlines()]
-    names = [name for name in names if not name.startswith("#")]
-    if not any(names):
-        raise DfpipeError(f"{path} has no names: give one file name a line.")
-    return [name for name in names if name]
-
-
-def match_names(names: Sequence[str], entries: Sequence[Entry]) -> tuple[list[Entry], list[str]]:
-    """The entries that the names stand for, and the names that stand for none.
-
-    A name is a path or its end, with or without the extension, so `000_003` is that fake by every method.
-    """
-    by_stem = defaultdict(list)
-    for entry in entries:
-        path = _plain(entry.path)
-        by_stem[path.rpartition("/")[2]].append((path, entry.path))
-    chosen, absent = set(), []
-    for name, typed in {_plain(name): name for name in names}.items():
-        candidates = by_stem.get(name.rpartition("/")[2], [])
-        matches = [path for plain, path in candidates if plain.endswith(name)]
-        matches = matches or [path for plain, path in candidates if name.endswith(plain)]
-        chosen.update(matches)
-        if not matches:
-            absent.append(typed)
-    return [entry for entry in entries if entry.path in chosen], absent
-
-
-def _plain(name: str) -> str:
-    return "/" + _EXTENSION.sub("", name.strip().lower().replace("\\", "/").removeprefix("./"))

@@ -12,15 +12,13 @@ from dfpipe.errors import DfpipeError
 from dfpipe.pipeline.catalogue.files import VIDEO_SUFFIXES
 from dfpipe.pipeline.catalogue.splits import parse_split
 from dfpipe.records import Label, Split
-from dfpipe.tables import PATH_HEADERS, Table, find_table, read_text
+from dfpipe.tables import BLANKS, PATH_HEADERS, Table, find_table, read_text
 
 LABELS: dict[str, Label] = {"real": "real", "fake": "fake"}
 
 _HEADERS = {*PATH_HEADERS, "label", "isfake", "isreal", "split", "method", "original", "group"}
 _TRUTHS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
 _ZERO_OR_ONE = re.compile(r"([01])(?:[.,]0*)?(?:e\+?0+)?")
-# What spreadsheets, R and pandas write for "no value". Taken as a group, it would join unrelated videos.
-_BLANKS = {"", "-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "none"}
 _FORMULA_ERROR = re.compile(r"#(?:DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)")
 _VIDEO_CELL = re.compile(f"(?:{'|'.join(map(re.escape, VIDEO_SUFFIXES))}) *(?:[,;\t|\n]|$)", re.IGNORECASE)
 
@@ -43,7 +41,7 @@ def read_csv(file: Path, *, one_means: Label | None = None) -> tuple[list[TableR
     headers = table.headers
     for column, header in enumerate(headers):  # a column of splits counts under any heading
         if "split" not in headers and header not in _HEADERS:
-            given = {values[column] for _, values in table.rows if len(values) > column} - _BLANKS
+            given = {values[column] for _, values in table.rows if len(values) > column} - BLANKS
             if given and all(map(parse_split, given)):
                 headers[column] = "split"
     unused = [
@@ -93,7 +91,7 @@ def _rows(file: Path, table: Table, one_means: Label | None) -> list[TableRow]:
 
 
 def _row(file: Path, number: int, path: str, cells: Mapping[str, str], one_means: Label | None) -> TableRow:
-    given = {header: text for header, text in cells.items() if header in _HEADERS and text not in _BLANKS}
+    given = {header: text for header, text in cells.items() if header in _HEADERS and text not in BLANKS}
     if broken := next(filter(_FORMULA_ERROR.fullmatch, given.values()), None):
         raise DfpipeError(f"{file}, row {number} has {broken} in place of a value; correct its formula.")
     # Beside a column that says which is which, a 0 or 1 under `label` is not needed.

@@ -228,18 +228,27 @@ class ReportOptions(Options):
     )
     _: KW_ONLY
     run: "Run | PathLike | Sequence[Run | PathLike]" = option(
-        (), "A run to score, or gend or builtin. Default: the newest in runs/.", RUN, metavar="RUN"
+        (),
+        "A run to score, or gend or builtin. Default: the newest in runs/, or none with --scores.",
+        RUN,
+        metavar="RUN",
     )
     model: str | type | Sequence[str | type] = _model()
     scores: PathLike | Sequence[PathLike] = option(
-        (), "Another tool's scores: a table with a path or name, and a score.", PATH, metavar="FILE.csv"
+        (),
+        "Another tool's scores: a table with a path or name, and a score that is higher for a fake.",
+        PATH,
+        metavar="FILE.csv",
     )
-    store: "Store | PathLike | None" = option(
-        None, "The store. Default: each run's own, or a new one with its settings.", PATH, metavar="STORE"
+    store: "Store | PathLike | Sequence[Store | PathLike] | None" = option(
+        (),
+        "A store to read or make. Default: a run's own, or a new one with its settings.",
+        PATH,
+        metavar="STORE",
     )
     out: PathLike | None = option(
         None,
-        "The folder for the report. Default: report/ in the first run, or else in reports/.",
+        "The folder for the report. Default: report/ in the first run, or else a folder in reports/.",
         PATH,
         metavar="DIR",
     )

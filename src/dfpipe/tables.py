@@ -2,8 +2,10 @@
 
 import csv
 import io
+import math
 import re
-from collections.abc import Collection, Iterator
+import unicodedata
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,7 +14,11 @@ from dfpipe.errors import DfpipeError
 
 # Where a table has several of these, the earliest is the path.
 PATH_HEADERS = ("path", "filepath", "videopath", "filename", "videofile", "file", "video", "videoname")
+# What spreadsheets, R and pandas write for "no value".
+BLANKS = {"", "-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "none"}
 _MAX_TITLE_ROWS = 50
+_NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?) ?(%?)", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 @dataclass
@@ -52,6 +58,41 @@ def find_table(file: Path, text: str, keys: Collection[str], others: Collection[
     delimiter, top, titles, headers = max(candidates, key=lambda row: len({*keys, *others} & {*row[3]}))
     rows = [row for row in islice(_records(file, text, delimiter), top, None) if any(row[1])]
     return Table(top, titles, headers, rows)
+
+
+def headerless_table(file: Path, text: str, headers: list[str]) -> Table | None:
+    """The rows under those headers, where some delimiter gives every row that many cells."""
+    for delimiter in ";\t|, ":  # the comma comes late, since it may be a decimal mark
+        rows = [row for row in _records(file, text, delimiter) if any(row[1])]
+        if rows and all(len(cells) == len(headers) for _, cells in rows):
+            return Table(0, headers, headers, rows)
+    return None
+
+
+def read_numbers(file: Path, cells: Mapping[int, str]) -> dict[int, float]:
+    """The numbers in one column's cells, by row, with decimal points or commas. Blanks are left out."""
+    texts = {
+        row: unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").removeprefix("'")
+        for row, text in cells.items()
+        if text not in BLANKS
+    }
+    plain = "".join(text for text in texts.values() if not _THOUSANDS.fullmatch(text))
+    decimal_marks = {*plain} & {*".,"} or {"."}
+    numbers = {}
+    for row, text in texts.items():
+        match = _NUMBER.fullmatch(text)
+        number = float(match[1].replace(",", ".")) / (100 if match[2] else 1) if match else math.nan
+        if not math.isfinite(number):
+            raise DfpipeError(
+                f"{file}, row {row} has '{text}' in place of a number; correct it, or empty it."
+            )
+        if _THOUSANDS.fullmatch(text) and {text[-4]} != decimal_marks:
+            raise DfpipeError(
+                f"{file}, row {row} has '{text}', whose mark may stand before decimals or between thousands; "
+                "write all numbers with a decimal point and no other mark."
+            )
+        numbers[row] = number
+    return numbers
 
 
 def _records(file: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:

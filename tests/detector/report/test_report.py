@@ -1,10 +1,18 @@
 import csv
+import io
 import json
+import os
+import re
+import shutil
+from base64 import b64decode
 from dataclasses import replace
+from html import unescape
 
 import numpy as np
 import pytest
 from judging import HOSTILE_NAMES, fresh_run, text_in_browser
+from markdown_it import MarkdownIt
+from PIL import Image
 from sklearn.metrics import average_precision_score, roc_auc_score
 from stores import make_clip, write_store
 from training_data import synthetic_frames
@@ -12,7 +20,10 @@ from training_data import synthetic_frames
 from dfpipe.detector.inference import Detector
 from dfpipe.detector.report import published
 from dfpipe.detector.report.build import build_report
+from dfpipe.detector.report.results import Table
+from dfpipe.detector.report.score_files import read_score_files
 from dfpipe.detector.report.selection import parse_split, select
+from dfpipe.detector.report.table import as_latex, as_markdown
 from dfpipe.detector.report.terminal import show_report
 from dfpipe.detector.runs import publish_run
 from dfpipe.detector.threshold import GenuineVideo, ScoredVersion, load_calibration
@@ -20,7 +31,7 @@ from dfpipe.errors import DfpipeError
 from dfpipe.fingerprint import Fingerprint
 from dfpipe.footage import Footage
 from dfpipe.options import ReportOptions
-from dfpipe.pipeline.store.reader import open_store
+from dfpipe.pipeline.store.reader import Store, open_store
 from dfpipe.records import Entry, Settings
 
 
@@ -32,7 +43,8 @@ def report(runs, store, *splits, shuffled=False, **options):
     selections = [
         it for split in splits for it in select(split, store.listings()[parse_split(split)[0]], runs)
     ]
-    return build_report(runs, store, selections, ReportOptions(shuffled=shuffled, **options))
+    files = read_score_files(options.get("scores", ()), selections, [run.name for run in runs])
+    return build_report(runs, store, selections, ReportOptions(shuffled=shuffled, **options), files)
 
 
 def rows(result, name):
@@ -141,6 +153,133 @@ def test_equal_runs_differ_by_exactly_nothing_and_other_recipes_are_no_seeds(tmp
     assert split["seeds"] == []
 
 
+def test_clips_csv_holds_the_samples_behind_each_score(full):
+    clips = [row for row in rows(full, "clips.csv") if row["run"] == "first"]
+    assert len(clips) == 15 and {row["kind"] for row in clips} == {"clip"}
+    highest = {
+        path: max(float(it["score"]) for it in clips if it["path"] == path)
+        for path in {it["path"] for it in clips}
+    }
+    assert highest == {
+        it["path"]: float(it["score"]) for it in rows(full, "scores.csv") if it["run"] == "first"
+    }
+    by_clip = roc_auc_score([it["label"] == "fake" for it in clips], [float(it["score"]) for it in clips])
+    split = full.metrics["celebdf"]
+    assert split["auc"] != split["auc_by_clip"] == pytest.approx(by_clip) and split["auc_by_frame"] is None
+
+
+def test_the_worst_misses_play_their_clip_and_link_to_their_file(run, tmp_path):
+    def mislabelled(name, label):
+        frames = synthetic_frames(1, fake=label == "real")
+        frames[:, :40] = 8 * np.arange(32).reshape(32, 1, 1, 1)
+        return Entry(name, label, "test", name), [make_clip(frames)]
+
+    store = write_store(
+        tmp_path / "s", [mislabelled("a #1.mp4", "real"), mislabelled("gone.mp4", "fake")], name="x"
+    )
+    (tmp_path / "a #1.mp4").touch()
+    page = report([run], store, "x").page.read_text()
+    played = [Image.open(io.BytesIO(b64decode(it))) for it in re.findall(r'image/webp;base64,([^"]+)', page)]
+    assert [image.n_frames for image in played] == [32, 32]
+    assert re.findall(r'href="(file:[^"]+)"', page) == [f"file://{tmp_path}/a%20%231.mp4"]
+
+
+def test_by_default_only_a_sample_is_shuffled(run, store):
+    result = report([run], store, "celebdf", shuffled=None)
+    drawn = {
+        row["path"]: row["label"] for row in rows(result, "robustness.csv") if row["condition"] == "shuffled"
+    }
+    assert sorted(drawn.values()) == ["fake", "fake", "real", "real"]
+    clean = [row for row in rows(result, "scores.csv") if row["path"] in drawn]
+    expected = roc_auc_score([it["label"] == "fake" for it in clean], [float(it["score"]) for it in clean])
+    assert result.metrics["celebdf"]["robustness"]["shuffled"]["auc_clean"] == pytest.approx(expected)
+    assert "on a sample of 4 videos" in result.page.read_text()
+
+
+def test_a_file_of_scores_stands_beside_runs_and_changes_none_of_their_figures(
+    run, store, full, tmp_path, capsys
+):
+    ours = {it["path"]: float(it["score"]) for it in rows(full, "scores.csv") if it["run"] == "first"}
+    kept = {
+        path: score for path, score in ours.items() if "plain" in path or "script" in path or "1+1" in path
+    }
+    (tmp_path / "a_b&c.csv").write_text(
+        "path,score\n" + "".join(f"{path},{100 * it - 7}\n" for path, it in kept.items())
+    )
+    (tmp_path / "flat.csv").write_text("".join(f"{path},0.5\n" for path in kept))
+    result = report([run], store, "celebdf", scores=[tmp_path / "a_b&c.csv", tmp_path / "flat.csv"])
+    split = result.metrics["celebdf"]
+    theirs = split["runs"]["a_b&c"]
+    assert split["auc"] == full.metrics["celebdf"]["auc"] and split["leaks_checked"]
+    assert (theirs["lacking"], theirs["leaks_checked"], theirs["threshold"]) == (6, False, None)
+    assert theirs["auc_bounds"][1] - theirs["auc_bounds"][0] == pytest.approx(1 - 3 * 6 / 50)
+    assert split["differences"][0] == {
+        "run": "a_b&c",
+        "minus": "run",
+        "auc_difference": 0,
+        "ci": [0, 0],
+        "videos": 9,
+    }
+    assert sum(row["run"] == "flat" for row in rows(result, "unscored.csv")) == 4
+    assert result.table.rows[2] == ["flat *", "0.500 (9 videos)"]
+    show_report(result)
+    for text in (capsys.readouterr().out, result.page.read_text()):
+        assert "not checked for leaks" in text and "lacks 6 of 15 videos" in text
+        assert "flat minus run" in text and "flat minus a_b" not in text
+
+
+def test_the_table_has_a_mean_of_the_tests_and_a_spread_over_seeds(tmp_path_factory, store, capsys):
+    runs = [fresh_run(tmp_path_factory, f"net_seed{seed}", seed=seed) for seed in (0, 1)]
+    own = open_store(runs[0].store)
+    other = [
+        (Entry(f"{n}.mp4", ["real", "fake"][n % 2], "test", f"o{n}"), [clip(400 + n, n == 1)])
+        for n in range(4)
+    ]
+    both = write_store(
+        shutil.copytree(own.path, tmp_path_factory.mktemp("both") / "s", copy_function=os.link),
+        other,
+        name="other",
+    )
+    result = report(runs, both, "made", "other", "made:val")
+    aucs = np.array([[it["runs"][run.name]["auc"] for it in result.metrics.values()] for run in runs])
+    aucs = np.column_stack([aucs, aucs[:, :2].mean(1)])
+    assert len(set(aucs[0])) > 1
+    expected = [
+        ["Run", "made", "other", "made:val", "Mean"],
+        *([run.name, *(f"{auc:.3f}" for auc in row)] for run, row in zip(runs, aucs, strict=True)),
+        ["net (2 seeds)", *(f"{it.mean():.3f} ± {it.std(ddof=1):.3f}" for it in aucs.T)],
+    ]
+    assert markdown_cells(result.page.with_name("table.md").read_text()) == [
+        it for row in expected for it in row
+    ]
+    assert " & ".join(expected[-1]).replace("±", r"$\pm$") in result.page.with_name("table.tex").read_text()
+    show_report(result)
+    shown = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert all(" ".join(row).split() in shown for row in expected)
+
+
+def markdown_cells(text):
+    html = MarkdownIt("gfm-like", {"linkify": False}).render(text)
+    assert set(re.findall(r"<(\w+)", html)) == {"table", "thead", "tbody", "tr", "th", "td", "p"}
+    return [unescape(cell) for cell in re.findall(r"<t[hd] .*?>(.*?)</t[hd]>", html)]
+
+
+def test_names_stay_text_in_markdown_and_latex():
+    names = ["a|b", "<b>*x*</b>", "[y](z)", "`c` ~~d~~ &amp;", r"\input{x} 5% #1 $^_--"]
+    table = Table("Caption.", ["Run", names[0]], [[name, "1"] for name in names], names)
+    assert markdown_cells(as_markdown(table))[2::2] == names
+    latex = as_latex(table)
+    assert r"\textbackslash{}input\{x\} 5\% \#1 \$\textasciicircum{}\_-{}- & 1 \\" in latex
+    assert "    {[}y{]}(z) & 1" in latex and r"\&amp; & 1" in latex
+
+
+def test_a_report_does_not_take_a_table_of_the_users_for_its_own(run, store, tmp_path):
+    (tmp_path / "table.tex").write_text("mine")
+    with pytest.raises(DfpipeError, match=r"table\.tex"):
+        report([run], store, "celebdf", out=tmp_path)
+    assert not (run.path / "scores.sqlite").exists()
+
+
 def test_papers_are_compared_only_with_a_whole_protocol(full, run, store, monkeypatch, capsys):
     show_report(full)
     assert full.metrics["celebdf"]["published"] is None
@@ -191,6 +330,21 @@ def test_kept_scores_are_not_used_for_other_weights(tmp_path_factory, run, store
     again = report([publish_run(run, run.videos)], store, "celebdf")
     expected = [row["score"] for row in rows(full, "scores.csv") if row["run"] == "second"]
     assert [row["score"] for row in rows(again, "scores.csv")] == expected
+
+
+def test_kept_scores_are_not_used_for_other_people(run, store, full, monkeypatch):
+    report([run], store, "celebdf")
+    people = Store.people
+
+    def one_person(store, video):
+        found = people(store, video)
+        return [replace(found[0], tracks=tuple(track for it in found for track in it.tracks))]
+
+    monkeypatch.setattr(Store, "people", one_person)
+    crowd = next(
+        row for row in rows(report([run], store, "celebdf"), "scores.csv") if row["path"] == "crowd.mp4"
+    )
+    assert (crowd["num_faces"], crowd["score"]) == ("1", crowd["mean_of_clips"])
 
 
 def test_training_videos_are_refused_and_validation_videos_are_marked(run):

@@ -3,8 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from dfpipe.detector.report.names import match_names, read_names
 from dfpipe.detector.report.published import comparable
-from dfpipe.detector.report.selection import match_names, read_names, select
+from dfpipe.detector.report.selection import select
 from dfpipe.errors import DfpipeError
 from dfpipe.records import Entry, Listing
 
