@@ -27,8 +27,7 @@ class ClipDataset(Dataset[dict[str, Any]]):
     An item has the chosen arrays, `label` (1.0 for a fake, and NaN where it is not known), `video` (its id),
     `group`, `track` and `start_frame`. With `arrays=["stills"]` an item is a still. Otherwise it is a clip,
     and its "stills" is the one nearest to its middle. The attribute `videos` lists the videos, and for "test"
-    and
-    "all" it includes those that gave no item.
+    and "all" it includes those that gave no item.
 
     Args:
         store: The store, or its folder.

@@ -119,7 +119,8 @@ class Model(nn.Module):
     @classmethod
     def build(cls, config: Any) -> Self:
         """A new model with those settings. A subclass need not take them as an argument."""
-        model = cls(config) if inspect.signature(cls).parameters else cls()
+        first = next(iter(inspect.signature(cls).parameters.values()), None)
+        model = cls(config) if first and (first.name == "config" or first.default is first.empty) else cls()
         model.config = config
         return model
 
@@ -135,7 +136,8 @@ class Model(nn.Module):
     def logits(self, batch: Batch) -> Tensor:
         """`forward`, checked to give one number for each sample."""
         logits, count = self(batch), len(next(iter(batch.values())))
-        if not isinstance(logits, Tensor) or logits.shape not in ((count,), (count, 1)):
+        shapes = [(count,), (count, 1), *[()] * (count == 1)]  # `squeeze()` leaves one sample no axis
+        if not isinstance(logits, Tensor) or logits.shape not in shapes:
             given = (
                 f"a tensor of shape {tuple(logits.shape)}"
                 if isinstance(logits, Tensor)

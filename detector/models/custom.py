@@ -18,6 +18,8 @@ from dfpipe.detector.models.base import INPUTS, Batch, Model
 from dfpipe.errors import DfpipeError
 from dfpipe.files import file_sha256
 
+_neighbours: set[str] = set()  # the modules that the last model's file imported from its own folder
+
 
 def custom_class(given: str | type) -> type[Model]:
     """The user's class as a `Model`. An error inside their code passes through, with its own traceback."""
@@ -35,6 +37,15 @@ def custom_class(given: str | type) -> type[Model]:
         raise DfpipeError(
             f"{name} has no forward(self, batch): add one that gives one logit for each sample."
         )
+    settings = kind.Config if issubclass(kind, Model) else Model.Config
+    if not (isinstance(settings, type) and issubclass(settings, Model.Config)):
+        raise DfpipeError(f"{name}.Config must be a subclass of dfpipe.Model.Config.")
+    if bare := [
+        key
+        for key, it in settings.model_fields.items()
+        if it.is_required() and not getattr(kind, "presets", ())
+    ]:
+        raise DfpipeError(f"The setting {bare[0]} of {name}.Config has no default: give it one.")
     parameters = inspect.signature(kind).parameters.values()
     required = [
         it
@@ -65,13 +76,28 @@ def _import(file: Path, name: str) -> Any:
 @cache
 def _module(file: Path, sha256: str) -> Any:
     """As when Python runs a script, the file can import its neighbours."""
+    while _neighbours:  # two versions of a model may lie in two folders, each beside its own layers.py
+        sys.modules.pop(_neighbours.pop(), None)
     loader = SourceFileLoader(f"{MODULE_PREFIX}{sha256[:12]}", str(file))
     spec = spec_from_loader(loader.name, loader)
     assert spec
     sys.modules[loader.name] = module = module_from_spec(spec)
-    sys.path.append(str(file.parent))
-    exec(loader.source_to_code(file.read_bytes(), file), vars(module))  # not from a cached older version
+    earlier, folder = set(sys.modules), file.parent
+    sys.path.insert(0, str(folder))
+    try:
+        exec(loader.source_to_code(file.read_bytes(), file), vars(module))  # not from a cached older version
+    finally:
+        # From now on the folder comes last, so that a file in it cannot take the place of a library.
+        sys.path.remove(str(folder))
+        sys.path.append(str(folder))
+        _neighbours.update(name for name in sys.modules.keys() - earlier if _is_from(folder, name))
     return module
+
+
+def _is_from(folder: Path, name: str) -> bool:
+    top, spec = folder / name.partition(".")[0], getattr(sys.modules[name], "__spec__", None)
+    places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
+    return any(Path(it).with_suffix("").is_relative_to(top) for it in places if it)
 
 
 def _wrapper(kind: type[nn.Module]) -> type[Model]:

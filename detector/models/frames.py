@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import timm
 import torch
 from pydantic import Field
-from timm.models import PretrainedCfg
+from timm.models import PretrainedCfg, get_deprecated_models
 from torch import Tensor, nn
 
 from dfpipe.detector.models.base import Batch, Config, Model
@@ -39,7 +39,10 @@ class Frames(Model):
 
     def __init__(self, config: FramesConfig) -> None:
         super().__init__(config)
-        self._recipe = _recipe(config.network)
+        # Under an old name such as xception, timm finds the network but not its size and its colour scale.
+        name, dot, weights = config.network.partition(".")
+        self._name = (get_deprecated_models().get(name) or name) + dot + weights
+        self._recipe = _recipe(self._name)
         self._side = config.image_size or self._recipe.input_size[-1]
         self._options: dict[str, Any] = {"num_classes": 1} | (
             {"img_size": self._side} if self._recipe.fixed_input_size else {}
@@ -52,11 +55,11 @@ class Frames(Model):
         ]
 
     def load_pretrained(self) -> None:
+        if not self._recipe.has_weights:
+            raise DownloadError(f"timm has no pretrained weights for {self._name}: choose another network.")
         try:
             self.network = self._create(pretrained=True)
-        except (
-            Exception
-        ) as error:  # the hub's client raises its own errors, its HTTP library's and the system's
+        except Exception as error:  # the hub's client raises its own errors, and those of its HTTP library
             raise DownloadError(
                 f"The pretrained weights of {self.config.network} cannot be fetched "
                 f"({type(error).__name__}): train "
@@ -65,14 +68,12 @@ class Frames(Model):
 
     def _create(self, *, pretrained: bool) -> nn.Module:
         with torch.device("cpu"):  # some of timm's networks cannot be built on the meta device
-            return timm.create_model(self.config.network, pretrained=pretrained, **self._options)
+            return timm.create_model(self._name, pretrained=pretrained, **self._options)
 
 
 def _recipe(name: str) -> Any:
-    """timm's record of how the network was pretrained. A name with a prefix could make it fetch a
-    stranger's.
-    """
-    if ":" not in name and timm.is_model(name):
+    """timm's record of how the network was pretrained."""
+    if ":" not in name and timm.is_model(name):  # with a prefix, timm would fetch a stranger's network
         try:
             return timm.get_pretrained_cfg(name) or PretrainedCfg()
         except RuntimeError as error:  # the network is known, but not these weights of it

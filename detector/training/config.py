@@ -39,6 +39,8 @@ def configure(
             f"{init.path} is a run of size {init.size}: give --size {init.size}, or another --init."
         )
     given = reduce(_merged, map(_assignment, options.set), _changes(options.config))
+    if model.startswith(TIMM_PREFIX) and given.get("network", values["network"]) != values["network"]:
+        raise DfpipeError(f"The network is no setting: choose it with --model timm:{given['network']}.")
     if options.epochs is not None:
         given["epochs"] = options.epochs
         values = _merged(values, {name: {"epochs": options.epochs} for name in stages if name in values})
@@ -67,16 +69,14 @@ def _changes(config: Any) -> dict[str, Any]:
 
 
 def _assignment(text: str) -> dict[str, Any]:
-    """`KEY=VALUE` as one line of a TOML file. A value that TOML does not know is text, as the shell
-    left it.
-    """
+    """`KEY=VALUE` as one line of a TOML file, where the shell may have taken the quotes away."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not (key and equals):
         raise DfpipeError(f"--set {text} has no key and value: write it as learning_rate=0.001.")
+    parsed: Any
     try:
-        parsed: Any = tomllib.loads(f"it = {value.lower() if value.lower() in ('true', 'false') else value}")[
-            "it"
-        ]
+        line = f"it = {value.lower() if value.lower() in ('true', 'false') else value}"
+        parsed = None if value in ("null", "None") else tomllib.loads(line)["it"]
     except tomllib.TOMLDecodeError:
         parsed = [it.strip(" '") for it in value[1:-1].split(",")] if value.startswith("[") else value
         with suppress(ValueError, TypeError):

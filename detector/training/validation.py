@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from torch import Tensor
 
 from dfpipe.detector.data.batches import self_blended
 from dfpipe.detector.data.selection import SELF_BLENDED
@@ -49,7 +50,10 @@ def validate(
 ) -> Scores | None:
     """Each process scores its share of the videos. None where one of them was interrupted."""
     context.broadcast(model.buffers())  # the main process's BatchNorm statistics are the ones that are saved
-    predictor = Predictor(copy.deepcopy(model).for_inference(), context.device)
+    # A user's model may hold results of its last pass, as `weight_norm` does, and torch will not copy those.
+    held = [it for module in model.modules() for it in vars(module).values() if isinstance(it, Tensor)]
+    twin = copy.deepcopy(model, {id(it): it.detach() for it in held if not it.is_leaf})
+    predictor = Predictor(twin.for_inference(), context.device)
     mine: Scores = {}
     for video in videos[context.rank :: context.world_size]:
         if interrupted():

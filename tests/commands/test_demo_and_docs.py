@@ -90,6 +90,16 @@ def test_the_clip_dataset_keeps_the_splits_apart(demo):
     video, item = parts[2].videos[0], parts[2][0]
     assert (item["video"], item["label"]) == (video.id, video.label == "fake")
     assert torch.equal(item["frames"], torch.from_numpy(store.clips(video)[0].frames))
+    stills = dfpipe.ClipDataset(store, dataset="synthetic", split="all", arrays=["stills"])
+    expected = [(video, still) for video in store.videos() for still in store.stills(video)]
+    assert len(stills) == len(expected) > len(store.videos())
+    (video, still), item = expected[-1], stills[-1]
+    assert (item["video"], item["group"], item["start_frame"]) == (video.id, video.group, still.frame)
+    assert torch.equal(item["stills"], torch.from_numpy(still.image)) and "frames" not in item
+    both = dfpipe.ClipDataset(store, dataset="synthetic", split="val", arrays=["spectrum", "stills"])
+    batch = next(iter(torch.utils.data.DataLoader(both, batch_size=2)))
+    assert batch["start_frame"].tolist() == [clip.start_frame for clip in store.clips(both.videos[0])]
+    assert batch["stills"].shape == (2, 256, 256, 3) and not torch.equal(*batch["stills"])
     with pytest.raises(dfpipe.DfpipeError, match="choose from synthetic"):
         dfpipe.ClipDataset(store, dataset="other", split="test")
 
@@ -107,6 +117,27 @@ def test_the_examples_run(demo, tmp_path, monkeypatch):
     examples = [block for page in pages for block in blocks(page, "python")]
     assert len(examples) == 3
     subprocess.run([sys.executable, "-c", "\n".join(examples)], check=True, capture_output=True)
+
+
+def test_the_page_on_your_own_model_runs_as_written(demo, monkeypatch):
+    page = ROOT / "docs/own-model.md"
+    start, *commands = (block.replace("\\\n", " ").splitlines() for block in blocks(page, "sh"))
+    model, subclass = blocks(page, "python")
+    assert start == ["dfpipe demo", "cd dfpipe-demo"]  # which is what the fixture ran
+    assert len(model.splitlines()) <= 20
+    monkeypatch.chdir(demo[0])
+    Path("my_net.py").write_text(model)
+    for line in (line for block in commands for line in block):
+        result = CliRunner().invoke(main, shlex.split(line)[1:], catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+    table = Path("paper/table.md").read_text().partition("\n\n")[0]
+    assert re.sub(r"\d\.\d{3}", "AUC", table) in re.sub(r"\d\.\d{3}", "AUC", page.read_text())
+    assert json.loads(Path("paper/metrics.json").read_text())["synthetic"]["seeds"][0]["auc_mean"] > 0.75
+
+    exec(subclass, {"__name__": "notebook"})
+    assert open_run("runs/probe").config["side"] == 4
+    assert "loss_penalty" in Path("runs/probe/log.jsonl").read_text()
+    assert Path("runs/probe/report/table.md").exists()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
