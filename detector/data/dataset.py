@@ -15,7 +15,7 @@ from dfpipe.pipeline.extraction.refresh import Catalogue
 from dfpipe.pipeline.faces.people import is_fit
 from dfpipe.pipeline.store.reader import Store, open_store
 from dfpipe.records import DEFAULT_COMPRESSION, Clip, Split, Still, Video
-from dfpipe.terminal import abbreviate
+from dfpipe.terminal import abbreviate, say
 
 Array = Literal["frames", "spectrum", "stills"]
 _PARTS = (*get_args(Split), "all")
@@ -118,13 +118,23 @@ def _up_to_date(path: Store | str | Path, dataset: str) -> tuple[Store, str]:
 def _videos(
     store: Store, dataset: str, split: str, compression: str | None, arrays: Sequence[str]
 ) -> list[Video]:
-    if split in ("train", "val"):
-        data = select_videos(
-            store, datasets=[dataset], compressions=[compression] if compression else [], inputs=arrays
+    stored = [video for video in store.videos(dataset) if not video.perturbation]
+    old = [it.path for it in stored if split in ("all", it.split) and it.num_clips and not it.num_stills]
+    if old and "stills" in arrays:
+        say(
+            f"{len(old)} videos ({abbreviate(old)}) have no stills, and give no item: `dfpipe extract` "
+            "adds them."
         )
-        return data.train if split == "train" else data.val
-    wanted = None, compression or DEFAULT_COMPRESSION
-    clean = [it for it in store.videos(dataset) if not it.perturbation and it.compression in wanted]
+    if split in ("train", "val"):
+        compressions = [compression] if compression else []
+        # A loop of the user's own may make its own fakes, so genuine videos are enough.
+        data = select_videos(
+            store, datasets=[dataset], compressions=compressions, inputs=arrays, can_self_blend=True
+        )
+        return data.train if split == "train" else [video for video in data.val if not video.perturbation]
+    found = {video.compression for video in stored}
+    wanted = None, compression or (found.pop() if len(found) == 1 else DEFAULT_COMPRESSION)
+    clean = [video for video in stored if video.compression in wanted]
     if videos := [video for video in clean if split == "all" or (video.split == "test" and video.label)]:
         return videos
     raise DfpipeError(

@@ -91,7 +91,7 @@ def test_the_clip_dataset_keeps_the_splits_apart(demo):
     assert (item["video"], item["label"]) == (video.id, video.label == "fake")
     assert torch.equal(item["frames"], torch.from_numpy(store.clips(video)[0].frames))
     stills = dfpipe.ClipDataset(store, dataset="synthetic", split="all", arrays=["stills"])
-    expected = [(video, still) for video in store.videos() for still in store.stills(video)]
+    expected = [(video, still) for video in store.videos() for still in store.main_stills(video)]
     assert len(stills) == len(expected) > len(store.videos())
     (video, still), item = expected[-1], stills[-1]
     assert (item["video"], item["group"], item["start_frame"]) == (video.id, video.group, still.frame)

@@ -172,6 +172,8 @@ def test_a_timm_network_trains_on_genuine_videos_alone_and_init_takes_its_model_
         *options, "--set", "self_blend=1", "--set", "image_size = 32", "--set", "flip=False"
     ).stdout.strip()
     assert {video.label for video in open_run(first).videos} == {"real"}
+    genuine = dfpipe.ClipDataset("store.zarr", dataset="mine", split="val", arrays=["stills"])
+    assert [video.path for video in genuine.videos] == ["videos/real/2.mp4"]
     second = dfpipe.train(init=first, set=["learning_rate=.5e-3"], out="second")
     assert (second.model, second.size) == ("timm:test_resnet", "tiny")
     assert second.config == open_run(first).config | {"learning_rate": 0.0005}
