@@ -3,7 +3,9 @@
 The options come from `dfpipe.options`. Other imports wait until a command runs, so that help is instant.
 """
 
+import io
 import json
+import sys
 from collections.abc import Callable
 from dataclasses import MISSING, Field, fields
 from typing import Any
@@ -36,6 +38,10 @@ class _Commands(click.Group):
 @click.version_option(package_name="dfpipe")
 def main() -> None:
     """Find forged faces in video by how single pixels flicker over time."""
+    if isinstance(
+        sys.stdout, io.TextIOWrapper
+    ):  # a terminal without UTF-8 lacks ± and many file names' letters
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def _command(declared: type[options.Options]) -> Callable[[Callable[..., None]], click.Command]:

@@ -83,7 +83,7 @@ def shared_start(lists: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _parts(name: str) -> list[str]:
-    plain = unicodedata.normalize("NFC", name).strip().strip("\"'").lower().replace("\\", "/")
+    plain = unicodedata.normalize("NFKC", name).strip().strip("\"'").lower().replace("\\", "/")
     return [part for part in _EXTENSION.sub("", plain).split("/") if part not in ("", ".", "..")] or [""]
 
 

@@ -30,7 +30,7 @@ from dfpipe.records import CLIP_FRAMES, Entry, Video
 
 NUM_MISSES = 4  # of each class
 PAGE = "report.html"
-MISS_SIDE = 160  # pixels: a page of many runs and test sets holds hundreds of these clips
+MISS_SIDE = 128  # pixels: a page of many runs and test sets holds hundreds of these clips
 LEVELS = range(1, 6)
 INK, GRID = "#55606e", "#e3e7ec"
 

@@ -76,22 +76,23 @@ def read_numbers(file: Path, cells: Mapping[int, str]) -> dict[int, float]:
         for row, text in cells.items()
         if text not in BLANKS
     }
-    plain = "".join(text for text in texts.values() if not _THOUSANDS.fullmatch(text))
-    decimal_marks = {*plain} & {*".,"} or {"."}
     numbers = {}
     for row, text in texts.items():
         match = _NUMBER.fullmatch(text)
-        number = float(match[1].replace(",", ".")) / (100 if match[2] else 1) if match else math.nan
-        if not math.isfinite(number):
+        numbers[row] = float(match[1].replace(",", ".")) / (100 if match[2] else 1) if match else math.nan
+        if not math.isfinite(numbers[row]):
             raise DfpipeError(
                 f"{file}, row {row} has '{text}' in place of a number; correct it, or empty it."
             )
+    # The mark in a number such as 1,234 is a decimal one only if the column's other numbers show that.
+    plain = "".join(text for text in texts.values() if not _THOUSANDS.fullmatch(text))
+    decimal_marks = {*plain} & {*".,"} or {"."}
+    for row, text in texts.items():
         if _THOUSANDS.fullmatch(text) and {text[-4]} != decimal_marks:
             raise DfpipeError(
                 f"{file}, row {row} has '{text}', whose mark may stand before decimals or between thousands; "
                 "write all numbers with a decimal point and no other mark."
             )
-        numbers[row] = number
     return numbers
 
 
