@@ -1,9 +1,10 @@
 """Files from Hugging Face. One that is in the cache is used without asking the network."""
 
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
+from platformdirs import user_cache_path
 from rich.filesize import decimal
 
 from dfpipe.errors import DownloadError
@@ -37,9 +38,8 @@ def fetch(
             say(notice)
         try:
             return Path(hf_hub_download(repository, name, revision=revision))
-        except (
-            Exception
-        ) as error:  # the hub's client raises its own errors, its HTTP library's and the system's
+        # The hub's client raises its own errors, its HTTP library's and the system's.
+        except Exception as error:
             cause = type(error).__name__
     raise DownloadError(
         f"The pretrained weights {repository} cannot be fetched ({cause}): on a machine with internet run "
@@ -49,21 +49,22 @@ def fetch(
 
 
 def fetch_checked(file: HubFile) -> Path:
-    """As `fetch`, with the hash checked."""
-    size = decimal(file.num_bytes)
-    notice = f"Downloading {file.repository} from Hugging Face, once: {size}. {file.terms}"
+    """As `fetch`, with the hash checked. That takes a second, so it is done again only if the file
+    changes.
+    """
+    notice = f"Downloading {file.repository} from Hugging Face, once: {decimal(file.num_bytes)}. {file.terms}"
     path = fetch(file.repository, file.name, file.revision, notice=notice)
     status = path.stat()
-    if _sha256(path, status.st_size, status.st_mtime_ns) != file.sha256:
+    stamp = f"{file.sha256}-{status.st_ino}-{status.st_size}-{status.st_ctime_ns}"
+    if (checked := user_cache_path("dfpipe") / "checked" / stamp).exists():
+        return path
+    if file_sha256(path) != file.sha256:
         path.resolve().unlink()  # or the cache would serve it for ever
         path.unlink(missing_ok=True)
         raise DownloadError(
             f"{file.name} of {file.repository} had the wrong SHA-256, and was deleted: run the command again."
         )
+    with suppress(OSError):
+        checked.parent.mkdir(parents=True, exist_ok=True)
+        checked.touch()
     return path
-
-
-@cache
-def _sha256(path: Path, size: int, mtime_ns: int) -> str:
-    """A command asks twice: before it starts to work, and as it loads the model."""
-    return file_sha256(path)

@@ -19,14 +19,14 @@ from pydantic import BaseModel, PrivateAttr, ValidationError
 from scipy.special import betaincinv, expit, logit
 
 from dfpipe.detector.pages import formats
-from dfpipe.detector.quality import HEAVILY_COMPRESSED, TOLERANCE
+from dfpipe.detector.quality import TOLERANCE, is_heavily_compressed
 from dfpipe.detector.runs import CALIBRATION_FILE, Run
 from dfpipe.detector.scoring import SampleScore, by_person, mean_score
 from dfpipe.errors import DfpipeError
 from dfpipe.files import make_folder, replace_file
 from dfpipe.fingerprint import Fingerprint
 from dfpipe.footage import Footage, independent_units
-from dfpipe.records import CROP_SIZE
+from dfpipe.records import CROP_SIZE, VideoFacts
 
 VERSION = 2
 CONFIDENCE = 0.95
@@ -229,7 +229,12 @@ class Calibration(BaseModel):
         return OperatingPoint(threshold, float(rates[chosen]), asked, times, count, detected)
 
     def misfit(
-        self, person: Sequence[SampleScore], quality: float | None, *, is_brief: bool = False
+        self,
+        person: Sequence[SampleScore],
+        quality: float | None,
+        facts: VideoFacts | None = None,
+        *,
+        is_brief: bool = False,
     ) -> str | None:
         """How a face lies outside what was calibrated, if it does."""
         width = face_width(person)
@@ -243,7 +248,7 @@ class Calibration(BaseModel):
                 f"the face is {width:.0f} pixels wide, and the threshold was measured for "
                 f"{_REPORTED_WIDTH} or more"
             )
-        if quality is not None and not self._covers(quality):
+        if quality is not None and not self._covers(quality, facts):
             return "the face is more compressed or blurred than those that the threshold was set on"
         if self.reported:
             return None
@@ -326,9 +331,9 @@ class Calibration(BaseModel):
         rates = [rate for video in self.videos if (rate := frame_rate(video.clips))]
         return min(rates, default=0), max(rates, default=0)
 
-    def _covers(self, quality: float) -> bool:
+    def _covers(self, quality: float, facts: VideoFacts | None) -> bool:
         known = [version.quality for version in self._versions if version.quality is not None]
-        return quality >= (min(known) - TOLERANCE if known else HEAVILY_COMPRESSED)
+        return quality >= min(known) - TOLERANCE if known else not is_heavily_compressed(quality, facts)
 
     def _source_peaks(self, kind: Kind) -> list[float]:
         """Each source's highest peak among its versions of that kind."""

@@ -7,7 +7,7 @@ import pytest
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-pytest_plugins = ["project"]
+pytest_plugins = ["project", "ready"]
 
 SHARED = Path(__file__).parents[2] / "shared"
 

@@ -17,7 +17,6 @@ MODELS = {
     "lttd": "lttd.model:Lttd",
     "spectral": "spectral:Spectral",
     "fused": "fused.model:Fused",
-    "flicker": "fused.builtin:Flicker",
     "builtin": "fused.builtin:Builtin",
     "gend": "gend.model:Gend",
 }

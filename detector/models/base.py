@@ -13,7 +13,7 @@ that scores stills:
 
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
@@ -67,6 +67,7 @@ class Config(BaseModel):
     balance_methods: bool = False  # draw a forgery method's videos less often the more there are of them
     augment: Literal["none", "usual", "harsh"] = "none"  # of stills
     validate_every: PositiveInt = 1  # epochs; the last is always validated
+    false_alarms: float = Field(default=0.05, ge=1e-6, lt=1)  # the rate that the thresholds aim for
     mixed_precision: bool = True  # on a GPU
     deterministic: bool = False  # on a GPU, which is then slower; a CPU always is
     loader_workers: int | None = Field(default=None, ge=0, le=256)  # None is one for each spare core
@@ -81,6 +82,10 @@ class Config(BaseModel):
     def completed(self) -> Self:
         """With whatever must be fetched, once, for the model to be built with no network ever after."""
         return self
+
+    def fitting(self) -> "Config | None":
+        """How one epoch of clips is drawn for `Model.fit`, where the model has a part that needs no steps."""
+        return None
 
     def stages(self) -> "dict[str, Config]":
         """The models to train first, by name. Each is handed to `Model.start_from`."""
@@ -164,6 +169,11 @@ class Model(nn.Module):
 
     def adapt(self, sample: Batch) -> None:
         """See some training clips, as for input statistics. Not called when training goes on from a run."""
+
+    def fit(self, batches: Iterable[Batch]) -> None:
+        """Set what is solved for at once, from the clips of `Config.fitting`. Not called when training
+        goes on.
+        """
 
     def start_from(self, stage: "Model") -> None:
         """Take over the trained weights of one of `Config.stages`."""

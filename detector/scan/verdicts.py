@@ -22,7 +22,7 @@ from dfpipe.detector.threshold import (
     peak,
     stretches,
 )
-from dfpipe.records import CLIP_FRAMES, Person
+from dfpipe.records import CLIP_FRAMES, Person, VideoFacts
 
 MAX_FALSE_ALARMS = 0.10  # a detector whose bound is higher accuses no one, unless the user asks for that rate
 _FEW_SAMPLES = 2  # the mean of no more than these strays as a single sample does
@@ -72,7 +72,9 @@ def find(
         own = people.get(person.number, [])
         face = _describe(person, own, reading, seconds)
         faces.append(
-            _judge(face, own, everyone, calibration, false_alarms, seconds) if own and calibration else face
+            _judge(face, own, everyone, calibration, false_alarms, seconds, reading.facts)
+            if own and calibration
+            else face
         )
     described = calibration.describe(false_alarms) if calibration else None
     if not everyone:
@@ -167,6 +169,7 @@ def _judge(
     calibration: Calibration,
     false_alarms: float | None,
     seconds: float,
+    facts: VideoFacts | None,
 ) -> FaceResult:
     """Takes the sharpest test whose false-alarm bound allows an accusation.
 
@@ -192,7 +195,7 @@ def _judge(
         tests.insert(0, sharpest)
     limit = max(MAX_FALSE_ALARMS, sharpest.point.asked)
     supported = next((it for it in tests if it.point.false_alarms <= limit), None)
-    misfit = calibration.misfit(own, face.quality, is_brief=is_brief)
+    misfit = calibration.misfit(own, face.quality, facts, is_brief=is_brief)
     high = next((it for it in (supported, *tests[:-1], sharpest) if it and it.is_above), None)
     shown = high or supported or tests[0]
 

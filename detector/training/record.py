@@ -90,6 +90,7 @@ def _calibration(plan: Plan, scores: Scores, parents: Sequence[Run], checkpoints
             for it in reals
         ],
         earlier_videos=[earlier[sha256] for sha256 in earlier if all(it.sha256 != sha256 for it in reals)],
+        false_alarms=plan.config.false_alarms,
         checkpoints=checkpoints,
         fakes=[versions(it) for it in data.val if it.label == "fake" and it.perturbation != SELF_BLENDED],
     )

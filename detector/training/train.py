@@ -33,6 +33,7 @@ from dfpipe.detector.threshold import load_calibration
 from dfpipe.detector.training.checkpoint import State, save_checkpoint
 from dfpipe.detector.training.config import configure
 from dfpipe.detector.training.distributed import DistributedContext, join_processes
+from dfpipe.detector.training.fitting import fit_at_once
 from dfpipe.detector.training.loop import TrainingLoop
 from dfpipe.detector.training.plan import Plan, claim_folder, default_folder, start_folder
 from dfpipe.detector.training.record import record_run
@@ -188,6 +189,8 @@ def _train(model: Model, plan: Plan, folder: Path, context: DistributedContext) 
             if not (plan.init and plan.init.model == name):
                 parents.append(_stage(plan, name, config, folder / STAGES_FOLDER / name, context))
                 _take_weights(model, plan, parents[-1])
+    if not (plan.init or context.on_main((folder / CHECKPOINT_FILE).exists)):
+        fit_at_once(model, plan, context)
     weights = sum(tensor.nbytes for tensor in model.saved_weights().values())
     with (
         reserving(folder, weights + RECORD_BYTES * len(plan.selection.sources))

@@ -1,45 +1,66 @@
 """The model that dfpipe ships: CLIP's image tower on stills, and the flicker of the nearest clip.
 
-Each branch learns alone, the flicker as an earlier stage, and their logits are added. Trained as one, the
-encoder would fit the tools that it has seen, and leave the flicker nothing to learn. docs/builtin.md has the
-trials behind the choices.
+Each branch learns alone, and their logits are added. Trained as one, the encoder would fit the tools that it
+has seen, and leave the flicker nothing to learn. docs/builtin.md has the trials behind the choices.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import ClassVar, Self
 
+import torch
 from pydantic import Field, model_validator
-from torch import Tensor
+from torch import Tensor, nn
 
-from dfpipe.detector.models.base import Batch, Config, Count, Factor, Model, Width
+from dfpipe.detector.models.base import Batch, Config, Count, Factor, Model, Rate, Width
 from dfpipe.detector.models.fused.face_encoder import FaceEncoder
-from dfpipe.detector.models.fused.model import _flicker
-from dfpipe.detector.models.layers.probe import Probe
+from dfpipe.detector.models.fused.flicker import NUM_MOTION_FEATURES, NUM_SLOPES, motion_features, slopes
+from dfpipe.detector.models.fused.regions import NUM_REGION_FEATURES, region_features
 
-FLICKER = Config(
-    epochs=12, validate_every=12, batch_size=8, learning_rate=0.1, pairs=True, self_blend=0.5, degrade=0.3
-)
+_NUM_FEATURES = NUM_SLOPES + NUM_MOTION_FEATURES + NUM_REGION_FEATURES
+_CHANGED_SHARE = 0.2  # of the flicker's clips are self-blended or lose quality; more only hides the signal
 
 
-class Flicker(Model):
-    """A logistic regression on measures of a clip's flicker."""
+class FlickerHead(nn.Module):
+    """A logistic regression on a clip's measures, and on how far each lies from the usual, either way.
 
-    presets: ClassVar = {"paper": FLICKER, "tiny": FLICKER.model_copy(update={"epochs": 3})}
-    inputs = ("frames", "spectrum")
+    Some tools draw a face that is shakier than a real one, and others one that is steadier.
+    """
 
-    def __init__(self, config: Config) -> None:
-        super().__init__(config)
-        self.probe = Probe(128)
+    def __init__(self) -> None:
+        super().__init__()
+        self.mean, self.std = nn.Buffer(torch.zeros(_NUM_FEATURES)), nn.Buffer(torch.ones(_NUM_FEATURES))
+        self.weight, self.bias = nn.Buffer(torch.zeros(2 * _NUM_FEATURES)), nn.Buffer(torch.zeros(()))
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.probe(_flicker(batch))
+        return (self._terms(_measures(batch)) * self.weight).sum(1) + self.bias
 
-    def adapt(self, sample: Batch) -> None:
-        self.probe.adapt(_flicker(sample))
+    def fit(self, batches: Iterable[Batch], penalty: float) -> None:
+        """The measures are fixed, so each clip's are computed once, and the regression is solved exactly."""
+        from sklearn.linear_model import LogisticRegression
+
+        measures, labels = map(
+            torch.cat, zip(*((_measures(it).cpu(), it["label"].cpu()) for it in batches), strict=True)
+        )
+        self.mean.copy_(measures.mean(0))
+        self.std.copy_(measures.std(0).clamp(min=1e-3))
+        terms = self._terms(measures.to(self.mean.device)).cpu()
+        fitted = LogisticRegression(C=1 / penalty, max_iter=1000).fit(terms.double().numpy(), labels.numpy())
+        self.weight.copy_(torch.from_numpy(fitted.coef_[0]))
+        self.bias.fill_(fitted.intercept_[0])
+
+    def _terms(self, measures: Tensor) -> Tensor:
+        standard = ((measures - self.mean) / self.std).clamp(-9, 9)
+        return torch.cat([standard, standard.abs()], 1) / _NUM_FEATURES**0.5
+
+
+def _measures(batch: Batch) -> Tensor:
+    frames = batch["frames"]
+    return torch.cat([slopes(frames, batch["spectrum"]), motion_features(frames), region_features(frames)], 1)
 
 
 class BuiltinConfig(Config):
-    flicker: Config  # the first stage
+    flicker_clips: int = Field(ge=0, le=256)  # drawn for each video, to fit the flicker
+    flicker_penalty: Rate
     flicker_weight: Factor  # of its logit in the score
     side: int = Field(ge=32, le=448, multiple_of=16)  # to which the face is resized
     width: Width
@@ -52,13 +73,25 @@ class BuiltinConfig(Config):
             raise ValueError(f"width {self.width} must be a multiple of heads, which is {self.heads}")
         return self
 
-    def stages(self) -> dict[str, Config]:
-        return {"flicker": self.flicker}
+    def fitting(self) -> Config | None:
+        changes = {"perturbed_share": _CHANGED_SHARE} if self.perturbations else {"degrade": _CHANGED_SHARE}
+        recipe = {
+            "samples_per_video": self.flicker_clips,
+            "batch_size": 2,
+            "flip": False,
+            "self_blend": _CHANGED_SHARE,
+        }
+        return (
+            Config.model_validate(recipe | changes | {"balance_methods": True})
+            if self.flicker_clips
+            else None
+        )
 
 
 PAPER = BuiltinConfig(
-    flicker=FLICKER,
-    flicker_weight=0.3,
+    flicker_clips=3,
+    flicker_penalty=0.5,
+    flicker_weight=0.6,
     side=160,
     width=768,
     depth=12,
@@ -71,9 +104,10 @@ PAPER = BuiltinConfig(
     self_blend=0.35,
     balance_methods=True,
     augment="harsh",
+    false_alarms=0.1,
 )
 TINY = PAPER.model_copy(
-    update={"flicker": Flicker.presets["tiny"], "side": 64, "width": 32, "depth": 2, "heads": 2, "epochs": 5}
+    update={"flicker_clips": 1, "side": 64, "width": 32, "depth": 2, "heads": 2, "epochs": 5}
 )
 
 
@@ -84,7 +118,7 @@ class Builtin(Model):
 
     def __init__(self, config: BuiltinConfig) -> None:
         super().__init__(config)
-        self.flicker = Flicker(config.flicker).requires_grad_(False)
+        self.flicker = FlickerHead()
         self.encoder = FaceEncoder(
             side=config.side, width=config.width, depth=config.depth, heads=config.heads
         )
@@ -105,8 +139,8 @@ class Builtin(Model):
     def load_pretrained(self) -> None:
         self.encoder.load_clip()
 
-    def start_from(self, stage: Model) -> None:
-        self.flicker.load_state_dict(stage.state_dict())
+    def fit(self, batches: Iterable[Batch]) -> None:
+        self.flicker.fit(batches, self.config.flicker_penalty)
 
     def saved_weights(self) -> Mapping[str, Tensor]:
         frozen = {f"encoder.{name}" for name in self.encoder.fetched}

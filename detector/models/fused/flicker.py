@@ -22,7 +22,7 @@ from torch.nn.functional import avg_pool2d, interpolate, pad
 from dfpipe.records import CROP_SIZE
 
 SCALES = 4  # of detail: 2, 4, 8 and 16 pixels
-_CELL = 2**SCALES  # the side of the squares, in crop pixels, over which energy is summed before its logarithm
+CELL = 2**SCALES  # the side of the squares, in crop pixels, over which energy is summed before its logarithm
 _ROWS, _COLUMNS = slice(48, 192), slice(48, 176)  # the whole cells around the inner face
 _BIN_EDGES = (0, 1, 2, 4, 8, 16)  # octaves of the stored spectrum
 NUM_BANDS = 5
@@ -44,13 +44,13 @@ def slopes(frames: Tensor, spectrum: Tensor) -> Tensor:
         face = _inner_face(frames.device)
         stored = spectrum[:, :, _ROWS, _COLUMNS]
         bands = torch.stack([stored[:, low:high].mean(1) for low, high in pairwise(_BIN_EDGES)], 1)
-        maps = [avg_pool2d(avg_pool2d(bands, 4).log1p(), _CELL // 4).diff(dim=1)]
-        for scale, detail in enumerate(_details(frames[:, :, _ROWS, _COLUMNS]), 1):
-            maps.append(_log_energies(detail, _CELL >> scale).diff(dim=1).flatten(1, 2))
+        maps = [avg_pool2d(avg_pool2d(bands, 4).log1p(), CELL // 4).diff(dim=1)]
+        for scale, detail in enumerate(details(frames[:, :, _ROWS, _COLUMNS]), 1):
+            maps.append(log_energies(detail, CELL >> scale).diff(dim=1).flatten(1, 2))
         return (torch.cat(maps, 1) * face).sum((2, 3))
 
 
-def _details(frames: Tensor) -> list[Tensor]:
+def details(frames: Tensor) -> list[Tensor]:
     """A Laplacian pyramid in YCbCr, from half size down: uint8 B T H W C to B T C H W for each scale."""
     images = avg_pool2d(frames.flatten(0, 1).float().movedim(3, 1), 2)
     images = (images.movedim(1, 3) @ images.new_tensor(YCBCR).T).movedim(3, 1).contiguous()
@@ -62,7 +62,7 @@ def _details(frames: Tensor) -> list[Tensor]:
     return [level.unflatten(0, frames.shape[:2]) for level in (*levels, images)]
 
 
-def _log_energies(detail: Tensor, cell: int) -> Tensor:
+def log_energies(detail: Tensor, cell: int) -> Tensor:
     """B T C H W to B K 4 H/cell W/cell: the `log_levels` of luma and chroma."""
     bands = []
     for band in temporal_bands(detail.diff(dim=1)):
@@ -99,8 +99,8 @@ def face_coordinates(cell: int, device: torch.device) -> tuple[Tensor, ...]:
 
 def _inner_face(device: torch.device) -> Tensor:
     """Each cell's weight."""
-    rows, columns = (slice(span.start // _CELL, span.stop // _CELL) for span in (_ROWS, _COLUMNS))
-    inside = torch.hypot(*face_coordinates(_CELL, device))[rows, columns] < 1
+    rows, columns = (slice(span.start // CELL, span.stop // CELL) for span in (_ROWS, _COLUMNS))
+    inside = torch.hypot(*face_coordinates(CELL, device))[rows, columns] < 1
     return inside / inside.sum()
 
 

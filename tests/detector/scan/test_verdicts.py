@@ -12,7 +12,7 @@ from dfpipe.detector.threshold import Calibration, GenuineVideo, load_calibratio
 from dfpipe.records import Outcome, Person
 
 STEP = 32 / 30
-SHARP = -1.7
+SHARP = -2.4
 
 
 def face(scores, person=0, *, step=STEP, gap=1, width=100, start=0, is_still=False):
@@ -105,7 +105,7 @@ def test_the_rate_is_that_of_all_the_detectors_that_could_accuse():
         ({"step": 32 / 60}, SHARP, "frame rate, 60 a second, is outside the 30 that"),
         ({"width": 300}, SHARP, "face size of 300 pixels"),
         ({"width": 60}, SHARP, "face size of 60 pixels"),
-        ({}, -2.2, "more compressed"),
+        ({}, -3.0, "more compressed"),
     ],
 )
 def test_outside_what_was_calibrated_nothing_is_concluded(changes, quality, reason):
@@ -122,7 +122,7 @@ def test_outside_what_was_calibrated_nothing_is_concluded(changes, quality, reas
         ([0.91] * 20, 80, SHARP, "likely_fake"),
         ([0.89] * 20, 200, SHARP, "no_sign"),
         ([0.99] * 20, 79, SHARP, "inconclusive"),
-        ([0.99] * 20, 200, -2.6, "inconclusive"),
+        ([0.99] * 20, 200, -3.1, "inconclusive"),
         ([0.99], 200, SHARP, "inconclusive"),
         ([0.2], 200, SHARP, "no_sign"),
         ([0.95] * 1200, 200, SHARP, "likely_fake"),

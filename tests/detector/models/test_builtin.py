@@ -1,0 +1,52 @@
+"""The builtin model, in its tiny form and on synthetic clips."""
+
+import numpy as np
+import pytest
+import torch
+from stores import make_clip, make_still, outcome_of
+from training_data import held_out_auc, session_store, synthetic_frames
+
+from dfpipe import load_detector, train
+from dfpipe.detector.models.fused.regions import NUM_REGION_FEATURES, region_features
+from dfpipe.detector.scoring import score_stored
+from dfpipe.detector.threshold import Kind, load_calibration
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return session_store(tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def run(store, tmp_path_factory):
+    return train(
+        store, model="builtin", size="tiny", epochs=1, out=tmp_path_factory.mktemp("runs") / "builtin"
+    )
+
+
+def test_it_separates_videos_that_it_has_not_seen(run, store):
+    assert held_out_auc(load_detector(run), store) >= 0.95
+
+
+def test_a_face_with_no_clip_is_judged_from_its_stills_against_thresholds_for_that_case(run):
+    detector, clip = load_detector(run), make_clip(synthetic_frames(20, fake=True))
+    still = make_still(clip.frames[15], frame=15)
+    people = outcome_of([still, clip]).people
+    [both], [alone] = (score_stored(detector, clips, [still], people) for clips in ([clip], []))
+    assert alone.probability == pytest.approx(1 / (1 + np.exp(-detector.still_logits(still.image[None])[0])))
+    assert both.without_clip().probability == alone.probability < both.probability
+    assert set(both.branches) == {"stills", "flicker"}
+
+    calibration = load_calibration(run)
+    highest = max(sample.stills_only for video in calibration.videos for sample in video.clips)
+    assert calibration.operating_point(kind=Kind(0, stills_only=True)).threshold == highest
+    assert calibration.operating_point(kind=Kind(0)).threshold != highest
+
+
+def test_a_flickering_mouth_shows_in_the_regions_and_brightness_does_not():
+    plain = synthetic_frames(0, fake=False)
+    shaky = plain.copy()
+    shaky[::2, 140:170, 90:134] += np.random.default_rng(0).integers(0, 20, (16, 30, 44, 1), np.uint8)
+    first, brighter, forged = region_features(torch.from_numpy(np.stack([plain, plain + 20, shaky])))
+    assert first.shape == (NUM_REGION_FEATURES,)
+    assert (brighter - first).abs().max() < 0.01 < 1 < (forged - first).abs().max()
