@@ -25,7 +25,7 @@ from dfpipe.pipeline.store import index, listings, root
 from dfpipe.pipeline.store import videos as stored_videos
 from dfpipe.pipeline.store.arrays import FRAMES, SPECTRUM
 from dfpipe.pipeline.store.staging import open_staging
-from dfpipe.records import Outcome, Settings
+from dfpipe.records import Settings
 
 BIN = Path(sys.executable).parent
 
@@ -33,6 +33,7 @@ BIN = Path(sys.executable).parent
 def fill_store(folder, count, *, like):
     """A CSV of empty files, and a store in which each has the clips of the video folder `like`."""
     store, rows, lines = folder / "store.zarr", {}, ["path,label,split"]
+    outcome = stored_videos.read_outcome(like)
     with open_staging(store) as stage:
         root.create(stage, Settings())
         for number in range(count):
@@ -49,9 +50,7 @@ def fill_store(folder, count, *, like):
                 parent.mkdir(parents=True, exist_ok=True)
             file.touch()
             link.symlink_to(like)
-            rows["many", path, ""] = index.row_of(
-                Outcome("ok", None, 1), (0, file.stat().st_mtime_ns), sha256
-            )
+            rows["many", path, ""] = index.row_of(outcome, (0, file.stat().st_mtime_ns), sha256)
         (folder / "many.csv").write_text("\n".join(lines))
         listings.write(stage, list_dataset(folder / "many.csv"))
         index.append(stage, rows)

@@ -21,7 +21,7 @@ from dfpipe.records import Entry, Video
 SHUFFLED = "shuffled"
 NOT_IN_FILE = "no score in the file"
 # By default one video in this many is scored again with its frames shuffled, within those limits for a class.
-SHUFFLE_ONE_IN, FEWEST_SHUFFLED, MOST_SHUFFLED = 10, 2, 250
+SHUFFLE_ONE_IN, FEWEST_SHUFFLED, MOST_SHUFFLED = 16, 2, 250
 
 Condition = str | None  # a perturbation or SHUFFLED; None is the videos as they are
 
