@@ -87,7 +87,7 @@ def reference_tracks(video):
     with open_video(video) as decoder:
         for frame in read_frames(decoder):
             faces = detect_whole(frame.rgb())
-            current = [] if frame.starts_shot else current
+            current = [] if frame.shot_cause or frame.is_cut else current
             overlap = overlaps(np.array([track[frame.index - 1] for track in current]).reshape(-1, 14), faces)
             pairs = zip(*linear_sum_assignment(overlap, maximize=True), strict=True)
             continued = {face: current[track] for track, face in pairs if overlap[track, face] >= 0.3}

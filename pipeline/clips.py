@@ -10,6 +10,7 @@ from dfpipe.fingerprint import TraceBuilder
 from dfpipe.pipeline.clip_limit import ClipLimit
 from dfpipe.pipeline.faces.cutter import Cutter
 from dfpipe.pipeline.faces.detectors import load_face_detector
+from dfpipe.pipeline.faces.tracker import LOSSES
 from dfpipe.pipeline.spectrum.device import with_spectra
 from dfpipe.pipeline.video.decode import Decoder, open_video
 from dfpipe.pipeline.video.frame import Frame
@@ -76,8 +77,8 @@ class ClipStream:
                         item.arrays = item.arrays if self.clip_arrays else {}
                     yield item
                 outcome.traces, outcome.thumbnail = tracer.traces(), cutter.thumbnail
-                outcome.people = cutter.people.people()
-                self._conclude(decoder)
+                outcome.people, outcome.dropped_clips = cutter.people.people(), dict(cutter.dropped_clips)
+                self._conclude(decoder, cutter)
         except VideoError as error:
             self.outcome = Outcome("failed", str(error))
 
@@ -108,8 +109,9 @@ class ClipStream:
         frames = read_frames(decoder, start_seconds)
         return perturbed_frames(frames, self.perturbation, seed=self.seed) if self.perturbation else frames
 
-    def _conclude(self, decoder: Decoder) -> None:
+    def _conclude(self, decoder: Decoder, cutter: Cutter) -> None:
         outcome = self.outcome
+        [(cause, _)] = cutter.dropped_clips.most_common(1) or [(LOSSES, 0)]
         outcome.num_frames = decoder.num_frames
         if decoder.fault:
             outcome.status, outcome.reason = "partial" if outcome.num_clips else "failed", decoder.fault
@@ -123,5 +125,7 @@ class ClipStream:
             outcome.status, outcome.reason = "too_short", "it is a single picture"
         elif decoder.num_frames < CLIP_FRAMES:
             outcome.status, outcome.reason = "too_short", f"the video has under {CLIP_FRAMES} frames"
+        elif cause != LOSSES and cutter.num_face_frames >= CLIP_FRAMES:
+            outcome.status, outcome.reason = "too_short", f"{cause} leave no {CLIP_FRAMES} unbroken frames"
         else:
             outcome.status, outcome.reason = "too_short", f"no face stays for {CLIP_FRAMES} unbroken frames"

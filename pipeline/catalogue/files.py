@@ -2,20 +2,22 @@
 
 import os
 import unicodedata
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from dfpipe.errors import DfpipeError
 from dfpipe.files import PathLike, local_path
-from dfpipe.terminal import say
+from dfpipe.terminal import abbreviate, say
 
 VIDEO_SUFFIXES = (
     *(".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".mkv", ".webm", ".avi", ".divx", ".wmv", ".asf"),
     *(".flv", ".f4v", ".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts", ".mxf", ".ogv", ".dv", ".y4m"),
-    *(".h264", ".264", ".h265", ".hevc"),
+    *(".h264", ".264", ".h265", ".hevc", ".mjpeg", ".mjpg", ".apng"),
 )
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".gif", ".avif", ".bmp", ".tif", ".tiff")
+MEDIA_SUFFIXES = VIDEO_SUFFIXES + PICTURE_SUFFIXES
 _NOT_DATA = {"__MACOSX", "$RECYCLE.BIN", "System Volume Information", "lost+found", "@eaDir"}
 
 
@@ -68,23 +70,53 @@ def walk(top: str) -> Iterator[tuple[str, Contents]]:
 
 
 def find_videos(paths: Iterable[Path]) -> list[Path]:
-    """The files named, whatever their suffix, and the videos anywhere below the folders named; each once."""
+    """The files named, whatever their suffix, and the videos and pictures below the folders named; each
+    once.
+    """
     paths = list(paths)
     found: list[Path] = []
+    unread: list[Path] = []
     for path in paths:
         if path.is_dir():
             for prefix, contents in walk(str(path)):
                 if contents.problem:
                     say(contents.problem)
-                found += (path / f"{prefix}{name}" for name in contents.videos)
+                for name in sorted(contents.videos + contents.others):
+                    (found if name.lower().endswith(MEDIA_SUFFIXES) else unread).append(
+                        path / f"{prefix}{name}"
+                    )
         elif not path.exists():
             raise DfpipeError(f"{path} does not exist; give a video file or a folder of videos.")
         elif not path.name.startswith("._"):
             found.append(path)
+    if names := name_files(map(str, dict.fromkeys(it for it in unread if it not in paths))):
+        say(f"Not read, since they are not named as videos or pictures: {names}.")
     if not found:
         where = ", ".join(map(str, paths)) or "what was given"
         raise DfpipeError(f"There is no video in {where}; give a video file or a folder of videos.")
     return list(dict.fromkeys(found))
+
+
+def is_animation(file: str) -> bool:
+    """Whether it is a GIF or a WebP that moves, and so is a video. A damaged one is, to get its reason."""
+    from PIL import Image
+
+    if not file.lower().endswith((".gif", ".webp")) or not Path(file).is_file():
+        return False
+    try:
+        with Image.open(file, formats=("GIF", "WEBP")) as image:
+            return bool(getattr(image, "is_animated", False))
+    except Exception:  # Pillow raises many kinds
+        return True
+
+
+def name_files(paths: Iterable[str]) -> str:
+    """A few files of each kind, so that none hides behind thousands of another. Hidden ones are left out."""
+    by_suffix = defaultdict(list)
+    for path in paths:
+        if not (name := path.rpartition("/")[2]).startswith("."):
+            by_suffix[name.rpartition(".")[2].lower() if "." in name else ""].append(path)
+    return "; ".join(map(abbreviate, by_suffix.values()))
 
 
 def absolute(path: PathLike) -> Path:
@@ -93,9 +125,9 @@ def absolute(path: PathLike) -> Path:
 
 
 def stem(path: str) -> str:
-    """The file's name without its folder and its video suffix."""
+    """The file's name without its folder and its suffix as a video or a picture."""
     name = path.rpartition("/")[2]
-    return name.rpartition(".")[0] if name.lower().endswith(VIDEO_SUFFIXES) else name
+    return name.rpartition(".")[0] if name.lower().endswith(MEDIA_SUFFIXES) else name
 
 
 def fold(name: str) -> str:

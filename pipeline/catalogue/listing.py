@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dfpipe.errors import DatasetNotFoundError, DfpipeError
 from dfpipe.files import PathLike
-from dfpipe.pipeline.catalogue.files import VIDEO_SUFFIXES, absolute
+from dfpipe.pipeline.catalogue.files import PICTURE_SUFFIXES, VIDEO_SUFFIXES, absolute
 from dfpipe.pipeline.catalogue.locate import default_roots
 from dfpipe.pipeline.catalogue.manifest import (
     Manifest,
@@ -51,6 +51,8 @@ def list_dataset(
         listing = _list_manifest(manifest, root, asked=own_name, source=str(path), home=path.parent)
     elif suffix in VIDEO_SUFFIXES:
         raise DfpipeError(f"{path} is one video; give its folder as the data set, or use dfpipe scan.")
+    elif suffix in PICTURE_SUFFIXES:
+        raise DfpipeError(f"{path} is one picture; list it in a CSV as the data set, or use dfpipe scan.")
     elif suffix in (".xlsx", ".xls", ".ods", ".numbers"):
         raise DfpipeError(f"{path} is a workbook; save its sheet as 'CSV UTF-8' and give that file.")
     else:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dfpipe.errors import DfpipeError
-from dfpipe.pipeline.catalogue.files import VIDEO_SUFFIXES
+from dfpipe.pipeline.catalogue.files import MEDIA_SUFFIXES
 from dfpipe.pipeline.catalogue.splits import parse_split
 from dfpipe.records import Label, Split
 from dfpipe.tables import BLANKS, PATH_HEADERS, Table, find_table, read_text
@@ -20,7 +20,7 @@ _HEADERS = {*PATH_HEADERS, "label", "isfake", "isreal", "split", "method", "orig
 _TRUTHS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
 _ZERO_OR_ONE = re.compile(r"([01])(?:[.,]0*)?(?:e\+?0+)?")
 _FORMULA_ERROR = re.compile(r"#(?:DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)")
-_VIDEO_CELL = re.compile(f"(?:{'|'.join(map(re.escape, VIDEO_SUFFIXES))}) *(?:[,;\t|\n]|$)", re.IGNORECASE)
+_VIDEO_CELL = re.compile(f"(?:{'|'.join(map(re.escape, MEDIA_SUFFIXES))}) *(?:[,;\t|\n]|$)", re.IGNORECASE)
 
 
 @dataclass(slots=True)

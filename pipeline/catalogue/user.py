@@ -10,7 +10,15 @@ from pathlib import Path
 
 from dfpipe.errors import DatasetNotFoundError, DfpipeError
 from dfpipe.footage import connected
-from dfpipe.pipeline.catalogue.files import fold, read_folder, stem, walk
+from dfpipe.pipeline.catalogue.files import (
+    PICTURE_SUFFIXES,
+    fold,
+    is_animation,
+    name_files,
+    read_folder,
+    stem,
+    walk,
+)
 from dfpipe.pipeline.catalogue.splits import (
     derive_validation,
     keep_groups_apart,
@@ -39,12 +47,19 @@ Name = tuple[str, Words]  # a video's folder and the words of its name, both wit
 def list_folder(folder: Path, name: str, remembered: Collection[str] = ()) -> Listing:
     """`remembered` videos still count where their folder has been emptied, as one does to free the space."""
     paths: dict[str, list[str]] = {}
-    notes = []
+    notes, skipped = [], []
+    unread: list[str] = []
     for prefix, contents in walk(str(folder)):
         if contents.problem:
             notes.append(contents.problem)
-        if contents.videos:
-            paths[prefix] = contents.videos
+        moving = {name for name in contents.others if is_animation(f"{folder}/{prefix}{name}")}
+        unread += (prefix + name for name in contents.others if name not in moving)
+        if contents.videos or moving:
+            paths[prefix] = [*contents.videos, *moving]
+    if pictures := name_files(it for it in unread if it.lower().endswith(PICTURE_SUFFIXES)):
+        skipped.append(f"Pictures are read only where a CSV lists them, so these are left out: {pictures}.")
+    if others := name_files(it for it in unread if not it.lower().endswith(PICTURE_SUFFIXES)):
+        skipped.append(f"Not read, since they are not named as videos: {others}.")
     emptied = [it for it in remembered if it[: it.rfind("/") + 1] not in paths]
     rows = [TableRow(0, path, _label(path[: path.rfind("/") + 1]), None) for path in emptied]
     for prefix, names in paths.items():
@@ -53,11 +68,11 @@ def list_folder(folder: Path, name: str, remembered: Collection[str] = ()) -> Li
     rows.sort(key=lambda row: row.path)
     if not rows:
         empty = f"There is no video in {folder}; give a folder of videos, or one with real/ and fake/."
-        raise DatasetNotFoundError(notes[0] if notes else empty)
+        raise DatasetNotFoundError(notes[0] if notes else " ".join([empty, *skipped]))
     if 0 < len(unlabelled := [row.path for row in rows if not row.label]) < len(rows):
         notes.append(f"Unlabelled, since not under just one of real/ and fake/: {abbreviate(unlabelled)}.")
     listing = list_rows(rows, name=name, root=folder, source=folder)
-    listing.notes[:0] = notes
+    listing.notes[:0] = notes + skipped
     return listing
 
 

@@ -13,13 +13,14 @@ from rich.filesize import decimal
 from dfpipe.errors import DfpipeError, TransientError, VideoError
 from dfpipe.pipeline.store import index
 from dfpipe.pipeline.store import videos as stored_videos
-from dfpipe.pipeline.store.arrays import SHARD_CLIPS
+from dfpipe.pipeline.store.arrays import SHARD_CLIPS, STILLS
 from dfpipe.pipeline.workers import WorkerPool
-from dfpipe.records import CLIP_FRAMES, DEFAULT_COMPRESSION, Entry, Listing
+from dfpipe.records import CLIP_FRAMES, DEFAULT_COMPRESSION, EXTRACTOR, Entry, Listing
 
 TRAINING_MAX_CLIPS = 8
 GONE = (-1, -1)  # the stamp of a file that cannot be found
-CLIP_BYTES = 3_200_000
+CLIP_BYTES = 3_200_000  # with its two stills
+_STILLS_BYTES = 200_000  # of one clip
 _SAMPLE_VIDEOS = 32
 _USUAL_FRAMES = 300  # where no header can be read
 
@@ -32,6 +33,14 @@ class Job:
     previous: index.IndexRow | None
     needs_space: bool  # False where the file was most likely only copied or touched
     is_changed: bool = False  # surely, since `previous` was written
+    redo: bool = False  # the clips of an older extractor will not do
+
+    @property
+    def adds_stills(self) -> bool:
+        """Whether it is, most likely, for an old video's stills alone."""
+        return bool(
+            self.previous and self.previous.lacks_stills and not (self.needs_space or self.is_changed)
+        )
 
 
 def select(listing: Listing, splits: Sequence[str], compressions: Sequence[str]) -> list[Entry]:
@@ -60,30 +69,40 @@ def missing_jobs(
     listing: Listing,
     wanted: Iterable[tuple[Entry, str | None]],
     max_clips: int | None,
+    *,
+    redo: bool = False,
 ) -> list[Job]:
     """The jobs for those of the `wanted` entries, each clean or under a perturbation, that the store
     lacks.
     """
     extents, jobs = stored_videos.all_extents(store), []
     for entry, perturbation in wanted:
-        default = listing.test_max_clips if entry.split == "test" else TRAINING_MAX_CLIPS
-        limit = default if max_clips is None else max_clips
+        limit = clip_limit(listing, entry, max_clips)
         size, mtime_ns = stamp = file_stamp(f"{listing.root}/{entry.path}")
         row = rows.get((listing.name, entry.path, perturbation or ""))
         if stamp == GONE and row and row.sha256:
             continue
         stored = extents.get(row.pixel_key(perturbation), []) if row else []
+        is_old = row is not None and row.extractor < EXTRACTOR
+        if row and is_old and redo and row.num_clips and row.size == size:  # it is never made shorter
+            limit = row.max_clips if stored_videos.covers(row.max_clips, limit) else limit
         enough = (
             row is not None
             and row.size == size
             and row.reason != index.DAMAGED
-            and stored_videos.covers(row.max_clips, limit)
+            and (not redo if is_old else stored_videos.covers(row.max_clips, limit))
             and any(stored_videos.covers(extent, row.max_clips) for extent in stored)
         )
-        if not (row and enough and row.mtime_ns == mtime_ns and len(stored) == 1):
+        if not (row and enough and row.mtime_ns == mtime_ns and len(stored) == 1 and not row.lacks_stills):
             is_changed = row is not None and stamp != GONE and size != row.size
-            jobs.append(Job(entry.path, perturbation, limit, row, not enough, is_changed))
+            jobs.append(Job(entry.path, perturbation, limit, row, not enough, is_changed, redo))
     return jobs
+
+
+def clip_limit(listing: Listing, entry: Entry, max_clips: int | None) -> int:
+    """The `--max-clips` that holds for an entry."""
+    default = listing.test_max_clips if entry.split == "test" else TRAINING_MAX_CLIPS
+    return default if max_clips is None else max_clips
 
 
 def file_stamp(file: str) -> tuple[int, int]:
@@ -123,6 +142,7 @@ class Estimate:
 
 
 def estimate(store: Path, root: Path, jobs: list[Job]) -> Estimate:
+    old_clips = [job.previous.num_clips for job in jobs if job.previous and job.adds_stills]
     jobs = [job for job in jobs if job.needs_space]
     paths = list(dict.fromkeys(job.path for job in jobs))
     lengths = _sample_lengths([root / path for path in paths[:: math.ceil(len(paths) / _SAMPLE_VIDEOS) or 1]])
@@ -131,12 +151,13 @@ def estimate(store: Path, root: Path, jobs: list[Job]) -> Estimate:
         for limit in {job.max_clips for job in jobs}
     }
     clips = [clips_by_limit[job.max_clips] for job in jobs]
-    # A video and its two arrays each have a folder and a document.
+    # A video and its three arrays each have a folder and a document.
     num_files = sum(6 + 2 * math.ceil(count / SHARD_CLIPS) for count in clips)
+    num_files += sum(2 + math.ceil(2 * count / STILLS.shard_items) for count in [*clips, *old_clips])
     disk = os.statvfs(next(folder for folder in (store, *store.parents) if folder.exists()))
     return Estimate(
         num_clips=round(sum(clips)),
-        num_bytes=round(sum(clips)) * CLIP_BYTES,
+        num_bytes=round(sum(clips)) * CLIP_BYTES + sum(old_clips) * _STILLS_BYTES,
         num_files=num_files,
         free_bytes=disk.f_bavail * disk.f_frsize,
         free_files=disk.f_favail if disk.f_files else None,

@@ -170,7 +170,9 @@ class Catalogue:
         if not source.is_dir():
             return list_dataset(source, remembered=self._extracted(stored.name))
         present = [
-            Entry(prefix + name, None, None, "") for prefix, it in walk(stored.source) for name in it.videos
+            Entry(prefix + name, None, None, "")
+            for prefix, it in walk(stored.source)
+            for name in it.videos + it.others
         ]
         return list_dataset(source, remembered=self._gone(stored, source, present))
 

@@ -1,7 +1,7 @@
 """One `extract` command, from a data set's listing to an updated store."""
 
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import product
@@ -17,17 +17,18 @@ from dfpipe.pipeline.extraction.refresh import Catalogue
 from dfpipe.pipeline.faces.model_file import find_model
 from dfpipe.pipeline.masks.extract import JOB, MaskPlan, MaskSummary, already_masked
 from dfpipe.pipeline.spectrum.device import count_gpus
-from dfpipe.pipeline.store import index, root
+from dfpipe.pipeline.store import claims, index, listings, root
 from dfpipe.pipeline.store import videos as stored_videos
 from dfpipe.pipeline.store.reader import open_store
 from dfpipe.pipeline.store.staging import Staging
 from dfpipe.pipeline.store.verify import restore_from_spares
 from dfpipe.pipeline.video.perturbations import parse_perturbations
-from dfpipe.records import Device, Entry, Listing, Settings, Video
+from dfpipe.records import EXTRACTOR, Device, Entry, Listing, Settings, Video
 from dfpipe.terminal import abbreviate, progress, say
 
 _SAVE_SECONDS = 10
 _LEARNING = ("train", "val")
+_ADDING_STILLS = "Adding stills to {} older videos of {}, whose clips stay as they are."
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Extraction:
     estimate: plan.Estimate  # for the missing ones
     videos: list[Video]  # the wanted ones as they now stand; none in a dry run
     masks: MaskSummary | None = None  # where they were asked for, or some fakes had them already
+    num_lacking_stills: int = 0  # of the missing ones, old videos whose clips are there
 
 
 def extract(options: ExtractOptions) -> Extraction:
@@ -53,14 +55,20 @@ def extract(options: ExtractOptions) -> Extraction:
         splits = ["test"]
     entries = plan.select(listing, splits, options.compression)
     variants: list[str | None] = [*perturbations] or [None]
-    jobs = plan.missing_jobs(store, catalogue.rows, listing, product(entries, variants), options.max_clips)
+    jobs = plan.missing_jobs(
+        store, catalogue.rows, listing, product(entries, variants), options.max_clips, redo=options.redo
+    )
     face_model = find_model() if jobs and settings.faces == "insightface" and not dry_run else None
     if not options.scheduler and device == "cuda":
         count_gpus(device)
     for note in listing.notes:
         say(note)
-    estimate = plan.estimate(store, listing.root, jobs)
-    result = Extraction(store, listing.name, len(entries) * len(variants), len(jobs), estimate, [])
+    if not options.redo:
+        _tell_of_short_videos(catalogue, listing, product(entries, variants), options.max_clips)
+    estimate, num_old = plan.estimate(store, listing.root, jobs), sum(job.adds_stills for job in jobs)
+    result = Extraction(
+        store, listing.name, len(entries) * len(variants), len(jobs), estimate, [], None, num_old
+    )
     if dry_run:
         if masks:
             say("Fakes that lack masks would then be compared with their originals: about 10 kB a clip.")
@@ -73,10 +81,14 @@ def extract(options: ExtractOptions) -> Extraction:
         if root.is_vacant(store):
             root.create(stage, settings)
         catalogue.save(listing)
-        if jobs:
-            say(f"Extracting {len(jobs)} videos of {listing.name} with {settings}: {estimate}.")
+        if len(jobs) > num_old:
+            say(f"Extracting {len(jobs) - num_old} videos of {listing.name} with {settings}: {estimate}.")
+        if num_old:
+            say(_ADDING_STILLS.format(num_old, listing.name))
         work = JobContext(listing.root, stage, settings, device, face_model)
-        rows = _extract_videos(work, listing.name, jobs, options)
+        rows = _extract_videos(work, listing, jobs, options)
+        if options.redo:
+            _remove_replaced(stage, listing.name, rows)
     paths = {entry.path for entry in entries}
     videos = open_store(store).videos(listing.name)
     videos = [video for video in videos if video.path in paths and video.perturbation in variants]
@@ -100,8 +112,12 @@ def bring_up_to_date(
     required: Sequence[Entry],
     max_clips: int | None,
     device: Device,
+    stills: bool = True,
 ) -> None:
-    """Saves the listing, extracts again those `entries` whose files have changed, and adds the `required`."""
+    """Saves the listing, extracts again those `entries` whose files have changed, and adds the `required`.
+
+    With `stills`, old videos among `entries` get theirs, where their files are at hand.
+    """
     catalogue.save(listing)
     by_path = {entry.path: entry for entry in entries}
     changed = catalogue.changed_files(listing, entries)
@@ -116,19 +132,55 @@ def bring_up_to_date(
         say(f"The store lacks {len(lacking)} videos of {listing.name}: extracting them from {listing.root}.")
     wanted = [(by_path[path], perturbation or None) for _, path, perturbation in changed]
     wanted += [(entry, None) for entry in lacking]
-    if not wanted:
-        return
+    if wanted:
+        jobs = plan.missing_jobs(catalogue.store, catalogue.rows, listing, wanted, max_clips)
+        _run_jobs(catalogue, listing, [replace(job, is_changed=True) for job in jobs], device)
+    if stills:
+        _add_stills(catalogue, listing, by_path)
+
+
+def _add_stills(catalogue: Catalogue, listing: Listing, by_path: dict[str, Entry]) -> None:
+    wanted = [
+        (by_path[path], perturbation or None)
+        for (dataset, path, perturbation), row in catalogue.rows.items()
+        if dataset == listing.name and path in by_path and row.lacks_stills
+    ]
+    jobs = plan.missing_jobs(catalogue.store, catalogue.rows, listing, wanted, None) if wanted else []
+    if jobs := [job for job in jobs if job.adds_stills]:
+        say(_ADDING_STILLS.format(len(jobs), listing.name))
+        try:
+            _run_jobs(catalogue, listing, jobs, "cpu")
+        except DfpipeError as error:  # a store that is read-only or full still serves with its clips
+            say(f"They go without stills for now. {error}")
+
+
+def _run_jobs(catalogue: Catalogue, listing: Listing, jobs: list[plan.Job], device: Device) -> None:
     store, settings = catalogue.store, root.read_settings(catalogue.store)
-    jobs = plan.missing_jobs(store, catalogue.rows, listing, wanted, max_clips)
-    jobs = [replace(job, is_changed=True) for job in jobs]
     face_model = find_model() if settings.faces == "insightface" else None
     plan.estimate(store, listing.root, jobs).require_room(store)
     with root.open_for_writing(store) as stage:
         work = JobContext(listing.root, stage, settings, device, face_model)
-        catalogue.rows = _extract_videos(work, listing.name, jobs, ExtractOptions(listing.source))
+        catalogue.rows = _extract_videos(work, listing, jobs, ExtractOptions(listing.source))
 
 
-def update_for_training(store: Path, device: Device) -> Catalogue:
+def _tell_of_short_videos(
+    catalogue: Catalogue, listing: Listing, wanted: Iterable[tuple[Entry, str | None]], max_clips: int | None
+) -> None:
+    short = [
+        entry.path
+        for entry, perturbation in wanted
+        if (row := catalogue.rows.get((listing.name, entry.path, perturbation or "")))
+        and row.extractor < EXTRACTOR
+        and not stored_videos.covers(row.max_clips, plan.clip_limit(listing, entry, max_clips))
+    ]
+    if short:
+        say(
+            f"{len(short)} videos ({abbreviate(short)}) keep the fewer clips that an older extractor made: "
+            "add --redo to replace them with as many as are asked for."
+        )
+
+
+def update_for_training(store: Path, device: Device, *, stills: bool = True) -> Catalogue:
     """Makes the store say what the files do. Rows that have joined a user's own training data are
     extracted.
     """
@@ -140,7 +192,9 @@ def update_for_training(store: Path, device: Device) -> Catalogue:
         joined = [
             it for it in entries if it.path not in before and in_use and Path(listing.source).is_absolute()
         ]
-        bring_up_to_date(catalogue, listing, entries, required=joined, max_clips=None, device=device)
+        bring_up_to_date(
+            catalogue, listing, entries, required=joined, max_clips=None, device=device, stills=stills
+        )
     return catalogue
 
 
@@ -156,12 +210,16 @@ def _execute(
 
 
 def _extract_videos(
-    work: JobContext, dataset: str, jobs: list[plan.Job], options: ExtractOptions
+    work: JobContext, listing: Listing, jobs: list[plan.Job], options: ExtractOptions
 ) -> dict[index.Key, index.IndexRow]:
     """Returns the whole index as it then stands."""
+    for perturbation in {job.perturbation for job in jobs}:
+        claims.claim(work.stage, claims.part_name(listing.name, perturbation))
+    if not listings.exists(work.stage.store, listing.name):  # it was removed while this command planned
+        listings.write(work.stage, listing)
     with closing(_execute(work, "dfpipe.pipeline.extraction.job:extract_video", jobs, options)) as results:
-        _record(work.stage, dataset, len(jobs), results)
-    return _remove_outdated(work.stage, dataset, jobs, index.compact(work.stage))
+        _record(work.stage, listing.name, len(jobs), results)
+    return _remove_outdated(work.stage, listing.name, jobs, index.compact(work.stage))
 
 
 def _settings(store: Path, options: ExtractOptions) -> Settings:
@@ -178,19 +236,21 @@ def _record(
     stage: Staging, dataset: str, total: int, results: Iterator[tuple[plan.Job, JobResult | TransientError]]
 ) -> None:
     unsaved: dict[index.Key, index.IndexRow] = {}
+    removed = index.read_removed(stage.store) if total else {}
     saved_at, num_frames = time.monotonic(), 0
     try:
         with progress(dataset, total, "videos") as meter:
             for job, result in results:
                 if isinstance(result, JobResult):
                     row, num_frames = result.row, num_frames + result.num_frames
-                elif job.previous and job.previous.num_clips and not job.is_changed:
+                elif job.previous and (job.previous.num_clips or job.adds_stills) and not job.is_changed:
                     row = job.previous
                     say(f"{job.path} keeps the clips that it had, since {result}.")
                 else:
                     row = index.failure(str(result))
-                revision = job.previous.revision + 1 if job.previous else 0
-                unsaved[dataset, job.path, job.perturbation or ""] = row._replace(revision=revision)
+                key = dataset, job.path, job.perturbation or ""
+                last = removed.get(key) or job.previous
+                unsaved[key] = row._replace(revision=last.revision + 1 if last else 0)
                 meter.advance(detail=f"{num_frames / meter.elapsed_seconds:.0f} frames/s")
                 if time.monotonic() - saved_at > _SAVE_SECONDS:
                     index.append(stage, unsaved)
@@ -218,9 +278,24 @@ def _remove_outdated(
         rows = index.compact(stage)
     former = [(job.path, job.perturbation, job.previous) for job in jobs]
     former += [(path, perturbation, row) for (_, path, perturbation), row in stale.items()]
-    in_use = {row.pixel_key(perturbation) for (_, _, perturbation), row in rows.items()}
-    for path, perturbation, row in former:
-        if row and row.sha256 and fresh[path] and (key := row.pixel_key(perturbation)) not in in_use:
-            for folder in stored_videos.versions(stage.store, key):
-                stage.remove(folder)
+    _remove_unused(
+        stage, {row.pixel_key(it) for path, it, row in former if row and row.sha256 and fresh[path]}, rows
+    )
     return rows
+
+
+def _remove_replaced(stage: Staging, dataset: str, rows: dict[index.Key, index.IndexRow]) -> None:
+    """Drops the older extractors' pixels that `--redo` has replaced, in a run that was killed too."""
+    older = {
+        stored_videos.pixel_key(row.sha256, perturbation, extractor)
+        for (name, _, perturbation), row in rows.items()
+        for extractor in range(1, row.extractor)
+        if name == dataset
+    }
+    _remove_unused(stage, older & stored_videos.all_extents(stage.store).keys(), rows)
+
+
+def _remove_unused(stage: Staging, keys: set[str], rows: dict[index.Key, index.IndexRow]) -> None:
+    for key in keys - {row.pixel_key(perturbation) for (_, _, perturbation), row in rows.items()}:
+        for folder in stored_videos.versions(stage.store, key):
+            stage.remove(folder)

@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from dfpipe.pipeline.faces.detectors import TURNS, quarter_turns
 from dfpipe.pipeline.video.frame import Frame, Warp
 from dfpipe.records import CROP_SIZE, STILL_SIZE, Crop
 
@@ -15,11 +16,6 @@ STILL_TEMPLATE = STILL_SIZE * np.array(
     [[0.376923, 0.469231], [0.623077, 0.469231], [0.5, 0.607692], [0.4, 0.746154], [0.6, 0.746154]]
 )
 _BOX_MARGIN = 1.1  # faces are seen on only some frames, and may stray between them
-# Another face, or a jump cut, changes the crop by this many levels, and this many times as much as the
-# frames around do. A forgery that flickers changes it and changes it back, and so is kept.
-JUMP_LEVELS = 8
-JUMP_RATIO = 3
-_JUMP_REACH = 4
 
 
 def clip_transform(faces: np.ndarray, crop: Crop) -> np.ndarray:
@@ -27,7 +23,8 @@ def clip_transform(faces: np.ndarray, crop: Crop) -> np.ndarray:
     if crop == "box":
         low, high = faces[:, :2].min(axis=0), faces[:, 2:4].max(axis=0)
         side = _BOX_MARGIN * (high - low).max()
-        return CROP_SIZE / side * np.column_stack([np.eye(2), (side - low - high) / 2])
+        turn = TURNS[quarter_turns(faces.mean(axis=0))]
+        return CROP_SIZE / side * np.column_stack([turn, (side - turn @ (low + high)) / 2])
     # Least squares from the template to the landmarks, then inverted: the other way is 1.8 % smaller.
     return cv2.invertAffineTransform(_similarity(TEMPLATE, faces[:, 4:].mean(axis=0)))
 
@@ -68,12 +65,3 @@ def measure_motion(crops: np.ndarray) -> np.ndarray:
     small = cv2.resize(crops.reshape(-1, CROP_SIZE, 3), None, fx=0.25, fy=0.25)
     gray = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY).reshape(len(crops), -1)
     return cv2.absdiff(gray[1:], gray[:-1]).mean(axis=1)
-
-
-def find_jump(motion: np.ndarray) -> int | None:
-    """The first crop that does not continue the one before."""
-    for step in np.flatnonzero(motion > JUMP_LEVELS).tolist():
-        around = [*motion[max(step - _JUMP_REACH, 0) : step], *motion[step + 1 : step + 1 + _JUMP_REACH]]
-        if motion[step] > JUMP_RATIO * max(around):
-            return step + 1
-    return None

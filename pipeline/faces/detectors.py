@@ -3,6 +3,7 @@
 A face is 14 numbers: its box (left, top, right, bottom), then x and y of the eyes, nose and mouth corners.
 """
 
+import math
 import os
 from functools import cache
 from pathlib import Path
@@ -15,6 +16,8 @@ from dfpipe.pipeline.faces.model_file import find_model
 from dfpipe.records import Faces
 
 NO_FACES = np.empty((0, 14))
+# The rotations that put a face upright, by its `quarter_turns`.
+TURNS = np.array([[[1, 0], [0, 1]], [[0, 1], [-1, 0]], [[-1, 0], [0, -1]], [[0, -1], [1, 0]]], float)
 
 
 class FaceDetector(Protocol):
@@ -26,6 +29,9 @@ class FaceDetector(Protocol):
 
     def confirm(self, image: np.ndarray) -> np.ndarray:
         """The faces in a window around one."""
+
+    def confidence(self, image: np.ndarray) -> float:
+        """How much such a window looks like an upright face, from 0 to 1."""
 
 
 @cache
@@ -57,12 +63,18 @@ class Scrfd:
     def confirm(self, image: np.ndarray) -> np.ndarray:
         return self.detect(image, min_score=0.5)
 
-    def detect(self, image: np.ndarray, *, min_score: float) -> np.ndarray:
-        """Both sides of the image are multiples of 32."""
+    def confidence(self, image: np.ndarray) -> float:
+        return max(float(scores.max()) for scores in self._run(image)[: len(self._STRIDES)])
+
+    def _run(self, image: np.ndarray) -> list[np.ndarray]:
         pixels = np.array(cv2.split(image), np.float32)[None]
         pixels -= 127.5
         pixels /= 128
-        outputs = self._session.run(None, {self._input: pixels})
+        return list(self._session.run(None, {self._input: pixels}))
+
+    def detect(self, image: np.ndarray, *, min_score: float) -> np.ndarray:
+        """Both sides of the image are multiples of 32."""
+        outputs = self._run(image)
         faces, scores = [], []
         for level, stride in enumerate(self._STRIDES):
             score, box, landmarks = outputs[level::3]
@@ -95,6 +107,10 @@ class Cascade:
     def confirm(self, image: np.ndarray) -> np.ndarray:
         return self._detect(image, 24, 44, growth=1.08, step=1, votes=3)
 
+    def confidence(self, image: np.ndarray) -> float:
+        """The cascade has no scores, but a true face gets many more votes than a false one."""
+        return float(len(self._detect(image, 24, 44, growth=1.08, step=1, votes=10)) > 0)
+
     def _detect(
         self, image: np.ndarray, smallest: int, largest: int, *, growth: float, step: float, votes: int
     ) -> np.ndarray:
@@ -103,6 +119,18 @@ class Cascade:
         points = np.vstack([[0, 0], [1, 1], self._LANDMARKS])
         faces = [(points * box["width"] + [box["c"], box["r"]]).ravel() for box in found]
         return distinct(np.array(faces)) if faces else NO_FACES
+
+
+def quarter_turns(face: np.ndarray) -> int:
+    """How often an upright face would be turned clockwise to lie as this one does, by its landmarks."""
+    _, _, _, _, eye_x, eye_y, other_x, other_y, _, _, left_x, left_y, right_x, right_y = face.tolist()
+    across, up = eye_x + other_x - left_x - right_x, left_y + right_y - eye_y - other_y
+    return round(math.atan2(across, up) / (math.pi / 2)) % 4
+
+
+def face_width(face: np.ndarray) -> float:
+    """From cheek to cheek, however it lies."""
+    return float(face[3] - face[1] if quarter_turns(face) % 2 else face[2] - face[0])
 
 
 def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:

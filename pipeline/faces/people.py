@@ -12,7 +12,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from dfpipe.pipeline.faces.looks import SAME_LOOK, is_flat, look_of
+from dfpipe.pipeline.faces.looks import SAME_LOOK, is_flat, look_of, portrait_of
+from dfpipe.pipeline.workers import heartbeat
 from dfpipe.records import CLIP_FRAMES, Clip, Person, Still
 
 Item = TypeVar("Item", Clip, Still)
@@ -27,7 +28,7 @@ SLOWEST_PERIOD_SECONDS = 0.26
 STILL_PICTURE = "a still picture: over half the frames nearly repeat"
 TOO_SMALL = f"too small a face: under {MIN_FACE_WIDTH} pixels wide"
 
-_MAX_LOOKS = 8  # of one track
+_MAX_LOOKS = 48  # of one person, which later tracks are compared with
 _INSTANT_SECONDS = 0.002  # shorter than any frame, and longer than the rounding of times
 _SPAN_GAP_SECONDS = 0.7  # a shorter absence is not worth telling, and stills lie about this far apart
 
@@ -36,11 +37,6 @@ def is_fit(item: Clip | Still) -> bool:
     """Whether a clip or a still is large enough to judge, and the clip no still picture."""
     is_frozen = isinstance(item, Clip) and _frozen_frames(item) > CLIP_FRAMES / 2
     return item.face_width >= MIN_FACE_WIDTH and not is_frozen
-
-
-def is_still(clips: Iterable[Clip]) -> bool:
-    """Whether all of those clips show still pictures."""
-    return all(_frozen_frames(clip) > CLIP_FRAMES / 2 for clip in clips)
 
 
 def _frozen_frames(clip: Clip) -> int:
@@ -70,7 +66,9 @@ class _Track:
     """The little that is kept of a track."""
 
     spans: list[Span] = field(default_factory=list)
+    latest: np.ndarray | None = None  # portrait
     looks: list[np.ndarray] = field(default_factory=list)
+    num_portraits: int = 0
     num_clips: int = 0
     num_stills: int = 0
     widths: float = 0  # summed over its clips and stills
@@ -79,6 +77,12 @@ class _Track:
     has_fit_clip: bool = False
     is_alive: bool = False  # it changes as no flat picture can
     liveliest: float = 0  # the most motion in a clip that was tried for that
+
+    def add_portrait(self, portrait: np.ndarray) -> None:
+        """It keeps the latest, and the looks of ever fewer before: the first four, then every doubling."""
+        if self.latest is not None and (self.num_portraits <= 4 or self.num_portraits.bit_count() == 1):
+            self.looks.append(look_of(self.latest))
+        self.latest, self.num_portraits = portrait, self.num_portraits + 1
 
     @property
     def is_picture(self) -> bool:
@@ -103,6 +107,10 @@ class PeopleFinder:
         track = self._tracks[number]
         track.spans = _merge([*track.spans, (start_seconds, end_seconds)])
 
+    def show(self, number: int, image: np.ndarray) -> None:
+        """Takes one more picture of a track to know it by, cut out as a still is."""
+        self._tracks[number].add_portrait(portrait_of(image))
+
     def add(self, item: Clip | Still) -> None:
         track = self._tracks[item.track]
         track.widths += item.face_width
@@ -118,7 +126,7 @@ class PeopleFinder:
             if self._compare and not track.is_alive and (motion := median(item.motion)) >= track.liveliest:
                 track.is_alive, track.liveliest = is_fit(item) and not is_flat(item), 1.1 * motion + 0.01
         if self._compare and (isinstance(item, Still) or not track.num_stills):
-            track.looks = [*track.looks[: _MAX_LOOKS - 1], look_of(item)]
+            self.show(item.track, item.image if isinstance(item, Still) else item.frames[CLIP_FRAMES // 2])
 
     def people(self) -> list[Person]:
         """The main person is the first. Those who count come before the others, and the living before the
@@ -141,18 +149,24 @@ class PeopleFinder:
 
 def _join(tracks: dict[int, _Track]) -> list[list[int]]:
     """Each track goes to the person whom it looks most like, unless they are ever in view together."""
+    if len(tracks) < 2:
+        return [[number] for number in tracks]
     groups: list[list[int]] = []
+    known: list[np.ndarray] = []  # each group's looks
     for number in sorted(tracks, key=lambda number: -tracks[number].presence):
+        heartbeat()
         track = tracks[number]
-        likeness = [
-            (np.vstack([tracks[it].looks for it in own]) @ np.transpose(track.looks)).max() for own in groups
-        ]
-        alike = (groups[row] for row in np.argsort(likeness)[::-1] if likeness[row] > SAME_LOOK)
-        free = (own for own in alike if not any(_differ(track, tracks[other]) for other in own))
-        if group := next(free, None):
-            group.append(number)
-        else:
+        assert track.latest is not None
+        looks = np.array([*track.looks, look_of(track.latest)], np.float32)
+        likeness = [(own @ looks.T).max() for own in known]
+        alike = (row for row in np.argsort(likeness)[::-1] if likeness[row] > SAME_LOOK)
+        row = next((row for row in alike if not any(_differ(track, tracks[it]) for it in groups[row])), None)
+        if row is None:
             groups.append([number])
+            known.append(looks)
+        else:
+            groups[row].append(number)
+            known[row] = np.vstack([known[row], looks])[:_MAX_LOOKS]
     return groups
 
 

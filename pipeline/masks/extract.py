@@ -48,21 +48,13 @@ def add_masks(work: JobContext, job: MaskJob) -> Iterator[list[str | None]]:
             bounces=job.bounces,
         )
     except DamagedStoreError:
-        raise TransientError(
-            "its clips are damaged: run `dfpipe info --verify`, then extract again"
-        ) from None
+        raise TransientError(stored_videos.DAMAGED_CLIPS) from None
     except VideoError:
         raise TransientError("the file changed after its clips were extracted") from None
     gaps = [mask if isinstance(mask, str) else None for mask in masks]
     with work.stage.draft() as draft:
         _write(draft, masks, {"original": job.original, "gaps": gaps})
-        try:  # not `publish`, which would bring back a folder that has just been replaced
-            (draft / MASK.name).rename(folder / MASK.name)
-        except OSError as error:
-            if not folder.is_dir():
-                raise TransientError("another command replaced its clips") from error
-            if not (folder / MASK.name).is_dir():
-                raise
+        stored_videos.add_array(draft / MASK.name, folder)
     yield gaps
 
 

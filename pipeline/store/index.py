@@ -18,6 +18,8 @@ from dfpipe.terminal import say
 
 FOLDER = "index"
 DAMAGED = "damaged in the store"
+# The row of a removed video stays, unseen by readers, or a merge could bring back the one that it replaced.
+REMOVED = "removed from the store"
 
 Key = tuple[str, str, str]  # data set, path, and perturbation or ""
 
@@ -35,6 +37,23 @@ class IndexRow(NamedTuple):
     extractor: int = 1
     stills_extractor: int = 0  # 0 until stills have been looked for
     num_stills: int = 0
+    dropped_clips: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def lacks_stills(self) -> bool:
+        """Whether it is an old video, readable then, in which none have been looked for."""
+        return not self.stills_extractor and self.status != "failed"
+
+    def emptied(self, reason: str, *, revisions: int = 1) -> "IndexRow":
+        """The row that replaces it once its pixels no longer serve. It still tells where they are."""
+        return self._replace(
+            revision=self.revision + revisions,
+            status="failed",
+            reason=reason,
+            num_clips=0,
+            num_stills=0,
+            dropped_clips=(),
+        )
 
     def pixel_key(self, perturbation: str | None) -> str:
         return pixel_key(self.sha256, perturbation, self.extractor)
@@ -45,7 +64,8 @@ def row_of(outcome: Outcome, stamp: tuple[int, int], sha256: str, extractor: int
     time.
     """
     facts = outcome.num_clips, outcome.max_clips, outcome.status, outcome.reason or ""
-    return IndexRow(0, *facts, *stamp, sha256, extractor, EXTRACTOR, outcome.num_stills)
+    dropped = tuple(sorted(outcome.dropped_clips.items()))
+    return IndexRow(0, *facts, *stamp, sha256, extractor, EXTRACTOR, outcome.num_stills, dropped)
 
 
 def failure(reason: str, revision: int = 0) -> IndexRow:
@@ -54,7 +74,16 @@ def failure(reason: str, revision: int = 0) -> IndexRow:
 
 
 def read(store: Path, *, skip_damaged: bool = False) -> dict[Key, IndexRow]:
-    return _merge(store, skip_damaged=skip_damaged)[0]
+    return _present(_merge(store, skip_damaged=skip_damaged)[0])
+
+
+def read_removed(store: Path) -> dict[Key, IndexRow]:
+    """The rows of removed videos. A new row for one of them needs a higher revision."""
+    return {key: row for key, row in _merge(store, skip_damaged=True)[0].items() if row.reason == REMOVED}
+
+
+def _present(rows: dict[Key, IndexRow]) -> dict[Key, IndexRow]:
+    return {key: row for key, row in rows.items() if row.reason != REMOVED}
 
 
 def append(stage: Staging, rows: Mapping[Key, IndexRow]) -> str | None:
@@ -77,7 +106,7 @@ def compact(stage: Staging) -> dict[Key, IndexRow]:
         merged = append(stage, rows)
         for name in set(names) - {merged}:
             stage.remove(stage.store / FOLDER / name)
-    return rows
+    return _present(rows)
 
 
 def _merge(store: Path, *, skip_damaged: bool) -> tuple[dict[Key, IndexRow], list[str]]:
@@ -101,5 +130,7 @@ def _merge(store: Path, *, skip_damaged: bool) -> tuple[dict[Key, IndexRow], lis
             seen.append(name)
             for dataset, path, perturbation, *values in table:
                 key, row = (dataset, path, perturbation), IndexRow(*values)
+                if row.dropped_clips != ():  # JSON has made lists of its tuples
+                    row = row._replace(dropped_clips=tuple(dict(row.dropped_clips).items()))
                 rows[key] = max(row, rows.get(key, row))
     return rows, seen

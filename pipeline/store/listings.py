@@ -20,7 +20,7 @@ _COLUMNS = [field.name for field in fields(Entry)]
 def read_all(store: Path, *, skip_damaged: bool = False) -> dict[str, Listing]:
     listings = {}
     for name in documents.members(store / FOLDER):
-        with suppress(*[DamagedStoreError] * skip_damaged):
+        with suppress(FileNotFoundError, *[DamagedStoreError] * skip_damaged):  # it may be removed meanwhile
             listing = _read(store / FOLDER / name)
             listings[listing.name] = listing
     return listings
@@ -35,6 +35,14 @@ def write(stage: Staging, listing: Listing) -> None:
     rows = list(map(attrgetter(*_COLUMNS), listing.entries))
     attributes = {**vars(listing), "root": str(listing.root), "columns": _COLUMNS, "entries": rows}
     stage.write_group(_folder(stage.store, listing.name), documents.seal(attributes), spare=True)
+
+
+def remove(stage: Staging, name: str) -> None:
+    stage.remove(_folder(stage.store, name))
+
+
+def exists(store: Path, name: str) -> bool:
+    return _folder(store, name).is_dir()
 
 
 def _folder(store: Path, name: str) -> Path:

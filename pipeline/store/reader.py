@@ -168,6 +168,7 @@ class Store:
                         folder,
                         row.num_stills,
                         row.extractor,
+                        dict(row.dropped_clips),
                     )
                 )
         return videos

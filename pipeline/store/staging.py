@@ -6,7 +6,7 @@ import socket
 import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,12 +27,16 @@ class Staging:
     store: Path
     folder: Path
 
+    def writing(self) -> AbstractContextManager[None]:
+        """Turns a failure to write into a sentence."""
+        return writing_to(self.store, then=_TRY_AGAIN)
+
     @contextmanager
     def draft(self) -> Iterator[Path]:
         """An empty folder, removed afterwards unless it was published."""
         draft = self.folder / uuid.uuid4().hex
         try:
-            with writing_to(self.store, then=_TRY_AGAIN):
+            with self.writing():
                 draft.mkdir()
                 yield draft
         finally:
@@ -69,6 +73,15 @@ class Staging:
         with self.draft() as draft, suppress(FileNotFoundError):
             target.rename(draft / "removed")
 
+    def others(self) -> list[Path]:
+        """The workplaces of the other commands that are writing to the store now."""
+        live = []
+        for other in self.folder.parent.iterdir():
+            with suppress(FileNotFoundError):
+                if other != self.folder and not _is_abandoned(other, now=self.folder.stat().st_mtime):
+                    live.append(other)
+        return live
+
     def _make_group(self, group: Path) -> None:
         if group != self.store and not (group / documents.NAME).exists():
             self.write_group(group, documents.seal({}))
@@ -79,7 +92,7 @@ def open_staging(store: Path) -> Iterator[Staging]:
     """Also clears away what killed commands left."""
     parent = store / FOLDER
     staging = Staging(store, parent / f"{socket.gethostname()}+{os.getpid()}+{uuid.uuid4().hex[:8]}")
-    with writing_to(store, then=_TRY_AGAIN):
+    with staging.writing():
         while not staging.folder.is_dir():
             with suppress(FileNotFoundError):  # a command that is finishing took the empty parent away
                 staging.folder.mkdir(parents=True, exist_ok=True)

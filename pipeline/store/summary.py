@@ -13,7 +13,7 @@ from dfpipe.pipeline.masks.extract import MaskSummary
 from dfpipe.pipeline.store.reader import open_store
 from dfpipe.pipeline.store.sheet import write_sheet
 from dfpipe.pipeline.store.verify import restore_from_spares, verify_store
-from dfpipe.records import Settings, Video
+from dfpipe.records import EXTRACTOR, Settings, Video
 from dfpipe.terminal import abbreviate, printable, results, show
 
 
@@ -71,7 +71,10 @@ def show_extraction(extraction: Extraction, *, dry_run: bool) -> None:
     if dry_run:
         show(f"{extraction.dataset}: {counts} to extract into {extraction.store}: {extraction.estimate}.")
     else:
-        show(f"{extraction.dataset}: {counts} were missing from {extraction.store}.")
+        old = f", {extraction.num_lacking_stills} of them only their stills" * bool(
+            extraction.num_lacking_stills
+        )
+        show(f"{extraction.dataset}: {counts} were missing from {extraction.store}{old}.")
         _show_statuses(extraction.videos)
         if extraction.masks:
             _show_masks(extraction.masks)
@@ -92,10 +95,20 @@ def _counts(videos: list[Video]) -> dict[str, Any]:
     return {
         "videos": len(videos),
         "clips": sum(video.num_clips for video in videos),
+        "stills": sum(video.num_stills for video in videos),
+        "dropped_clips": _dropped_clips(videos),
+        "extractors": Counter(video.extractor for video in videos if video.folder),
         "labels": Counter(video.label or "unlabelled" for video in videos),
         "statuses": Counter(video.status for video in videos),
         "reasons": Counter(video.reason for video in videos if video.reason),
     }
+
+
+def _dropped_clips(videos: list[Video]) -> Counter[str]:
+    dropped: Counter[str] = Counter()
+    for video in videos:
+        dropped.update(video.dropped_clips)
+    return dropped
 
 
 def _parts(videos: list[Video]) -> list[dict[str, Any]]:
@@ -111,10 +124,18 @@ def _parts(videos: list[Video]) -> list[dict[str, Any]]:
 
 
 def _show_statuses(videos: list[Video]) -> None:
-    show(f"videos: {len(videos)}, clips: {sum(video.num_clips for video in videos)}")
+    counts = _counts(videos)
+    show(f"videos: {len(videos)}, clips: {counts['clips']}, stills: {counts['stills']}")
     for (status, reason), count in Counter((video.status, video.reason) for video in videos).most_common():
         line = f"{count:>7} {status}"
         if reason:
             names = [video.id for video in videos if (video.status, video.reason) == (status, reason)]
             line += f": {reason} ({abbreviate(names)})"
         show(line)
+    if dropped := counts["dropped_clips"]:
+        causes = ", ".join(f"{count} at {cause}" for cause, count in dropped.most_common())
+        show(f"clips that were begun and dropped: {dropped.total()} ({causes})")
+    if set(extractors := counts["extractors"]) - {EXTRACTOR}:
+        made = " and ".join(f"{count} videos by extractor {it}" for it, count in sorted(extractors.items()))
+        start = "Extractors are mixed" if len(extractors) > 1 else f"Today's extractor is {EXTRACTOR}"
+        show(f"{start}: {made}. `dfpipe extract --redo` makes the older ones again.")

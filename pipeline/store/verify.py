@@ -56,9 +56,8 @@ def verify_store(store: Store) -> list[Video]:
     if damaged or broken:
         rows = index.read(store.path)
         keys = [(video.dataset, video.path, video.perturbation or "") for video in damaged]
-        mark = {"status": "failed", "reason": index.DAMAGED, "num_clips": 0, "num_stills": 0}
         with open_for_writing(store.path) as stage:
-            index.append(stage, {k: rows[k]._replace(revision=rows[k].revision + 1, **mark) for k in keys})  # type: ignore[arg-type]
+            index.append(stage, {key: rows[key].emptied(index.DAMAGED) for key in keys})
             for group in broken:
                 stage.write_group(group, documents.seal({}))
     return damaged

@@ -7,13 +7,14 @@ same ones, replaces it. A fake's folder may gain the array `mask`, and one of ex
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from dfpipe.errors import DamagedStoreError
+from dfpipe.errors import DamagedStoreError, TransientError
 from dfpipe.pipeline.store import documents
 from dfpipe.pipeline.store.arrays import ARRAYS, FRAMES, MASK, SPECTRUM, STILLS, ArrayWriter
 from dfpipe.pipeline.store.staging import Staging
@@ -21,6 +22,7 @@ from dfpipe.records import EXTRACTOR, Clip, Outcome, Person, Still
 
 T = TypeVar("T")
 FOLDER = "videos"
+DAMAGED_CLIPS = "its clips are damaged: run `dfpipe info --verify`, then extract again"
 
 
 def pixel_key(sha256: str, perturbation: str | None, extractor: int = EXTRACTOR) -> str:
@@ -78,6 +80,30 @@ def write(stage: Staging, key: str, items: Iterable[Clip | Still], outcome: Call
     return result
 
 
+def add_stills(
+    stage: Staging, folder: Path, stills: Iterable[Still], changes: Callable[[], dict[str, Any]]
+) -> None:
+    """Gives an old video its stills. `changes` are to its outcome, and are kept with them."""
+    with stage.draft() as draft:
+        writer, described = ArrayWriter(STILLS, draft), []
+        for still in stills:
+            writer.append(still.image)
+            described.append(_describe(still))
+        writer.close(stills=described, outcome={**changes(), "num_stills": len(described)})
+        add_array(draft / STILLS.name, folder)
+
+
+def add_array(array: Path, folder: Path) -> None:
+    """Moves it into a video's folder. Unlike `publish`, this brings back no folder that has just gone."""
+    try:
+        array.rename(folder / array.name)
+    except OSError as error:
+        if not folder.is_dir():
+            raise TransientError("another command replaced its clips") from error
+        if not (folder / array.name).is_dir():
+            raise
+
+
 def _describe(item: Clip | Still) -> dict[str, Any]:
     described = {it.name: getattr(item, it.name) for it in fields(item) if it.name != "arrays"}
     return described | {"transform": item.transform.tolist()}
@@ -85,6 +111,9 @@ def _describe(item: Clip | Still) -> dict[str, Any]:
 
 def read_outcome(folder: Path) -> Outcome:
     attributes = documents.read_attributes(folder)
+    if "num_stills" not in attributes:  # of format 1, to which they may have been added
+        with suppress(FileNotFoundError):
+            attributes |= documents.read_attributes(folder / STILLS.name)["outcome"]
     attributes["people"] = [
         Person(it["number"], tuple(it["tracks"]), list(map(tuple, it["spans"])), it["reason"])
         for it in attributes.get("people", ())

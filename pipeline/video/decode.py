@@ -2,14 +2,18 @@
 
 import os
 import re
+from collections import Counter, deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, cast
 
 import av
 import av.logging
 from av.container import InputContainer
+from av.format import Flags
 from av.stream import Disposition
 from av.video.frame import PictureType
 from av.video.stream import VideoStream
@@ -18,11 +22,16 @@ from dfpipe.errors import VideoError
 from dfpipe.files import require_regular
 from dfpipe.pipeline.video.frame import DecodedFrame, check_size
 from dfpipe.pipeline.video.pictures import PictureDecoder, open_picture
+from dfpipe.pipeline.video.transport import starts_piece
 from dfpipe.pipeline.workers import heartbeat
 from dfpipe.records import VideoFacts
 
 _MAX_B_FRAMES = 16
 _REORDER_SECONDS = 0.3
+# Joined pieces of MPEG-TS each have their own clock. Like FFmpeg, we close up a step back, or on by this
+# much.
+_LEAP_SECONDS = 10
+_TRIAL_PACKETS = 100
 # These keep no display times, and the ones that FFmpeg makes up for them are out of order.
 _UNTIMED_FORMATS = {"avi", "h264", "hevc"}
 # Demuxers skip damage, and the HEVC decoder a bad slice, with only a line in the log. Other lines are
@@ -35,12 +44,16 @@ _DATE_TAG = re.compile("date|creation_?time", re.IGNORECASE)
 
 
 class VideoDecoder:
-    def __init__(self, container: InputContainer, file: BinaryIO) -> None:
-        self._container = container
-        self._stream = stream = _main_stream(container)
+    def __init__(self, container: InputContainer, stream: VideoStream, file: BinaryIO) -> None:
+        self._container, self._stream, self._file = container, stream, file
         check_size(stream.width, stream.height)
         stream.thread_count = 1
-        self._rate = float(stream.average_rate or stream.guessed_rate or 25)
+        # A bare stream's rate is in its codec's headers, and the demuxer's average is only a default.
+        is_bare = Flags.no_timestamps in Flags(container.format.flags)
+        self._rate = float(
+            (is_bare and stream.guessed_rate) or stream.average_rate or stream.guessed_rate or 25
+        )
+        self._may_restart = Flags.ts_discont in Flags(container.format.flags)
         self._origin_seconds = float((stream.start_time or 0) * (stream.time_base or 0))
         self._untimed = container.format.name in _UNTIMED_FORMATS
         self.pixel_aspect = float(stream.sample_aspect_ratio or 1)
@@ -82,10 +95,18 @@ class VideoDecoder:
             start_seconds - 1 / self._rate,
             1 / self._rate,
         )
+        shift = -self._origin_seconds
         for count, frame in self._sound_frames():
             stamp = frame.dts if self._untimed else frame.best_effort_timestamp
             if stamp is not None and self._stream.time_base:
-                previous, seconds = seconds, float(stamp * self._stream.time_base) - self._origin_seconds
+                previous, seconds = seconds, float(stamp * self._stream.time_base) + shift
+                if (
+                    self._may_restart
+                    and count
+                    and first_index is not None
+                    and not -_REORDER_SECONDS < seconds - previous < _LEAP_SECONDS
+                ):
+                    shift, seconds = shift + previous + period - seconds, previous + period
                 if previous - _REORDER_SECONDS < seconds < previous and count:
                     seconds = previous  # times in decoding order, as in a copy from AVI
                 period = seconds - previous if count and seconds > previous else period
@@ -95,6 +116,10 @@ class VideoDecoder:
                 first_index = round(seconds * self._rate) - count
             if not start_seconds or seconds >= start_seconds:
                 yield DecodedFrame(frame, first_index + count, seconds)
+        if self.num_frames > 1 and seconds > (
+            self.facts.duration_seconds or 0
+        ):  # the header had none, or one piece's
+            self.facts = replace(self.facts, duration_seconds=round(seconds + period, 4))
 
     def _sound_frames(self) -> Iterator[tuple[int, av.VideoFrame]]:
         """Damage spreads to later frames until a key frame, and to the B-frames shown just before it.
@@ -138,22 +163,32 @@ class VideoDecoder:
 
     def _packets(self) -> Iterator[tuple[av.Packet, bool]]:
         """Each with whether it is sound. A parser can lay a fault to the packet before the faulty one."""
-        packets, suspect = self._container.demux(self._stream), False
+        packets, suspect = self._demux(), False
+        ahead: deque[tuple[av.Packet, bool]] = deque()
+        while entry := ahead.popleft() if ahead else next(packets, None):
+            packet, faulty = entry
+            if faulty and self._container.format.name == "mpegts":  # it takes each seam for a loss
+                ahead.extend(islice(packets, 2 - len(ahead)))
+                faulty = not any(starts_piece(self._file, later) for later, _ in ahead)
+            yield packet, not (faulty or suspect)
+            suspect = faulty
+
+    def _demux(self) -> Iterator[tuple[av.Packet, bool]]:
+        """Each with whether the demuxer found a fault."""
+        packets = self._container.demux(self._stream)
         while True:
             heartbeat()
             try:
                 with logged_losses() as losses:
                     packet = next(packets, None)
             except av.FFmpegError:
-                yield av.Packet(), False
+                yield av.Packet(), True
                 return
             if packet is None:
                 return
             # An empty one stands for a repeated frame, and the decoder would take it for the end.
             if packet.size or packet.dts is None:
-                faulty = packet.is_corrupt or bool(losses)
-                yield packet, not (faulty or suspect)
-                suspect = faulty
+                yield packet, packet.is_corrupt or bool(losses)
 
 
 Decoder = VideoDecoder | PictureDecoder
@@ -174,8 +209,6 @@ def _decode(packet: av.Packet, *, settled: bool) -> list[av.VideoFrame] | None:
 @contextmanager
 def open_video(path: Path) -> Iterator[Decoder]:
     """Raises OSError where the file cannot be read, and VideoError where it can but is no usable video."""
-    # Through a file object, no name is taken for a URL or a pattern. With no protocol allowed,
-    # a playlist that poses as a video opens nothing else.
     require_regular(path)
     with path.open("rb") as file:
         if not file.peek(1):
@@ -183,27 +216,55 @@ def open_video(path: Path) -> Iterator[Decoder]:
         if picture := open_picture(file):
             yield picture
             return
-        try:
-            container = av.open(
-                file, "r", metadata_errors="ignore", container_options={"protocol_whitelist": "none"}
-            )
-        except (av.FFmpegError, ValueError):
-            raise VideoError("not a video, or a download that was cut off") from None
-        with container:
-            yield VideoDecoder(container, file)
+        with _open_container(file) as container:
+            if len(streams := _video_streams(container)) == 1:
+                yield VideoDecoder(container, streams[0], file)
+                return
+            index = _main_stream(container, streams).index
+        with _open_container(file) as container:  # choosing has read some of it
+            yield VideoDecoder(container, cast(VideoStream, container.streams[index]), file)
 
 
-def _main_stream(container: InputContainer) -> VideoStream:
+def _open_container(file: BinaryIO) -> InputContainer:
+    # Through a file object, no name is taken for a URL or a pattern. With no protocol allowed,
+    # a playlist that poses as a video opens nothing else.
+    file.seek(0)
+    try:
+        container = av.open(
+            file, "r", metadata_errors="ignore", container_options={"protocol_whitelist": "none"}
+        )
+    except (av.FFmpegError, ValueError):
+        raise VideoError("not a video, or a download that was cut off") from None
+    if container.metadata.get("major_brand") in ("heic", "heix", "mif1"):  # FFmpeg would give one tile of it
+        container.close()
+        raise VideoError("HEIC pictures are not read: convert it to JPEG or PNG")
+    return container
+
+
+def _video_streams(container: InputContainer) -> list[VideoStream]:
     streams = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
     if not streams:
         raise VideoError("the file has no video stream")
     streams = [stream for stream in streams if stream.codec_context]
     if not streams:
         raise VideoError("the video's codec is not supported")
-    # Some muxers keep cover art as an ordinary stream of one still image.
-    return max(
-        streams, key=lambda s: (s.frames != 1, s.name not in ("png", "mjpeg", "bmp"), s.width * s.height)
-    )
+    return streams
+
+
+def _main_stream(container: InputContainer, streams: list[VideoStream]) -> VideoStream:
+    """Cover art and a motion photo's pictures are streams too, of a few frames that not every header
+    counts.
+    """
+    counts: Counter[int] = Counter()
+    with logged_losses(), suppress(av.FFmpegError):
+        counts.update(it.stream.index for it in islice(container.demux(streams), _TRIAL_PACKETS) if it.size)
+    most = max(counts.values(), default=0)
+
+    def rank(stream: VideoStream) -> tuple[bool, bool, int]:
+        is_default = bool(stream.disposition & Disposition.default)
+        return 5 * counts[stream.index] > most, is_default, stream.width * stream.height
+
+    return max(streams, key=rank)
 
 
 @contextmanager

@@ -54,7 +54,8 @@ class Frame:
     planes: list[np.ndarray]  # uint8; the second and third may be smaller than the first
     colours: Colours
     geometry: Geometry
-    starts_shot: bool = False  # it does not continue the frame before
+    shot_cause: str | None = None  # why nothing can continue from the frame before, where that is so
+    is_cut: bool = False  # the picture changes at once, though a face in it may carry on
 
     def preview(self, transform: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         """Like a Warp's picture to within rounding, at a cost that does not grow with the region."""

@@ -5,6 +5,7 @@ import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import BinaryIO
 
 import av
@@ -66,17 +67,19 @@ class PictureDecoder:
                 yield DecodedFrame(av.VideoFrame.from_numpy_buffer(pixels, format="rgb24"), index, seconds)
             milliseconds = self._image.info.get("duration", 0)
             seconds += (milliseconds if milliseconds > 10 else _DEFAULT_MILLISECONDS) / 1000
+        if not self.facts.is_picture:
+            rate = round(self.estimated_frames / seconds, 3)
+            self.facts = replace(self.facts, frame_rate=rate, duration_seconds=round(seconds, 4))
 
 
 def open_picture(file: BinaryIO) -> PictureDecoder | None:
-    """None, with the file at its start again, where it holds something else."""
+    """None where the file holds something else."""
     if os.fsdecode(file.name).lower().endswith((".mjpeg", ".mjpg")):  # a video that starts as a JPEG does
         return None
     with _reading():
         try:
             return PictureDecoder(Image.open(file, formats=_FORMATS))
         except UnidentifiedImageError:
-            file.seek(0)
             return None
 
 

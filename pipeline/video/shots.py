@@ -1,4 +1,4 @@
-"""Pictures to Frames, with a new shot at each cut, gap in time, run of damage and change of size."""
+"""Pictures to Frames, with a new shot at each long gap, run of damage and change of size, and cuts marked."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -15,11 +15,14 @@ from dfpipe.pipeline.video.colour import split_planes
 from dfpipe.pipeline.video.decode import Decoder
 from dfpipe.pipeline.video.frame import DecodedFrame, Frame, Geometry, check_size
 
-# Raising this lets longer stutters into a clip; lowering it costs clips in video of variable frame rate.
+# A gap in time is longer than both of these. Raising them lets longer stutters into a clip.
+GAP_SECONDS = 0.5
 GAP_PERIODS = 3.5
 # A cut changes the picture by this many gray levels, and this many times as much as the frames before did.
 CUT_LEVELS = 10
 CUT_RATIO = 3
+_RECENT_SECONDS = 0.42  # these hold two new frames of even a slow call
+GAPS, DAMAGE, SIZES = "gaps in time", "damaged frames", "changes of size"
 
 
 def read_frames(decoder: Decoder, start_seconds: float = 0) -> Iterator[Frame]:
@@ -38,7 +41,7 @@ def read_frames(decoder: Decoder, start_seconds: float = 0) -> Iterator[Frame]:
         breaks = _Breaks()
         for picture in _deinterlaced(chain([first], run)):
             frame = Frame(picture.index, picture.seconds, *split_planes(picture.frame), geometry)
-            frame.starts_shot = breaks.precede(frame)
+            breaks.mark(frame)
             yield frame
 
 
@@ -46,22 +49,28 @@ class _Breaks:
     def __init__(self) -> None:
         self._last: tuple[int, float, np.ndarray] | None = None
         self._periods: deque[float] = deque(maxlen=15)
-        self._changes: deque[float] = deque([0, 0], maxlen=6)
+        self._changes: deque[float] = deque([0, 0], maxlen=60)
 
-    def precede(self, frame: Frame) -> bool:
+    def _usual_period(self) -> float:
+        return median(self._periods or [0.1])
+
+    def mark(self, frame: Frame) -> None:
         # Sparse samples, then averaged: this sees the layout, and neither noise nor small movements.
         samples = cv2.resize(frame.planes[0], (48, 28), interpolation=cv2.INTER_NEAREST)
         layout = cv2.resize(samples, (24, 14), interpolation=cv2.INTER_AREA)
         last, self._last = self._last, (frame.index, frame.seconds, layout)
         if last is None or frame.index != last[0] + 1:
-            return True
+            frame.shot_cause = DAMAGE if last else SIZES  # the first frame of all has nothing to break
+            return
         period, change = frame.seconds - last[1], cv2.norm(layout, last[2], cv2.NORM_L1) / layout.size
-        gap = period < 0 or period > GAP_PERIODS * median(self._periods or [0.1])
-        cut = change > CUT_LEVELS and change > CUT_RATIO * sorted(self._changes)[-2]
+        if period < 0 or (period > GAP_SECONDS and period > GAP_PERIODS * self._usual_period()):
+            frame.shot_cause = GAPS
+        if change > CUT_LEVELS:
+            recent = [*self._changes][-max(round(_RECENT_SECONDS / self._usual_period()), 6) :]
+            frame.is_cut = change > CUT_RATIO * sorted(recent)[-2]
         if period > 0:
             self._periods.append(period)
         self._changes.append(change)
-        return gap or cut
 
 
 def _display_turn(frame: av.VideoFrame) -> np.ndarray | None:

@@ -90,6 +90,7 @@ class Video:
     folder: str | None  # of its pixels, within the store; it changes whenever they do
     num_stills: int = 0  # a video of extractor 1 has none until they are added, in the same folder
     extractor: int = EXTRACTOR  # the version of the code that made its clips
+    dropped_clips: Mapping[str, int] = field(default_factory=dict)  # see `Outcome`
 
     @property
     def id(self) -> str:
@@ -178,3 +179,6 @@ class Outcome:
     traces: Sequence[str] | None = None  # see `Fingerprint`; None in format 1, which kept none
     num_stills: int = 0
     people: list[Person] = field(default_factory=list)
+    dropped_clips: dict[str, int] = field(
+        default_factory=dict
+    )  # begun and then broken off, by what broke them

@@ -1,6 +1,8 @@
 """Real stores written straight from generated clips, for tests that need no video."""
 
 import hashlib
+import json
+import shutil
 from pathlib import Path
 
 import cv2
@@ -8,7 +10,7 @@ import numpy as np
 
 from dfpipe.pipeline.faces.people import find_people
 from dfpipe.pipeline.spectrum.cpu import spectrum
-from dfpipe.pipeline.store import index, listings, root
+from dfpipe.pipeline.store import documents, index, listings, root
 from dfpipe.pipeline.store import videos as stored_videos
 from dfpipe.pipeline.store.reader import open_store
 from dfpipe.pipeline.store.staging import open_staging
@@ -78,4 +80,24 @@ def write_store(path, videos, *, name="made", settings=None, perturbation=None, 
             entries.append(entry)
         listings.write(stage, Listing(name, path.parent, entries, source=name, **listing))
         index.append(stage, rows)
+    return open_store(path)
+
+
+def as_format_1(path):
+    """Rewrites a store as release 0.1.0 would have left it: extractor 1, and no stills, people or traces."""
+    path, columns = Path(path), ["dataset", "path", "perturbation", *index.IndexRow._fields[:8]]
+    for folder in list(path.glob("videos/*/*/")):
+        attributes = documents.read_attributes(folder)
+        for name in ("num_stills", "people", "dropped_clips", "traces"):
+            del attributes[name]
+        (folder / documents.NAME).write_bytes(documents.seal(attributes))
+        shutil.rmtree(folder / "stills", ignore_errors=True)
+        folder.rename(folder.with_name(folder.name.replace("-v2.", ".")))
+    table = [[*key, *row[:8]] for key, row in index.read(path).items()]
+    shutil.rmtree(path / "index")
+    with open_staging(path) as stage:
+        stage.write_group(path / "index/old", documents.seal({"columns": columns, "rows": table}), spare=True)
+    document = json.loads((path / documents.NAME).read_text())
+    document["attributes"]["dfpipe"]["format_version"] = 1
+    (path / documents.NAME).write_text(json.dumps(document))
     return open_store(path)

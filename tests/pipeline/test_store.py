@@ -46,7 +46,8 @@ def store(sound, tmp_path):
 
 
 def read_all(store, video):
-    return [(clip.frames, clip.spectrum) for clip in store.clips(video)]
+    stills = [still.image for still in store.stills(video)]
+    return [(clip.frames, clip.spectrum, stills) for clip in store.clips(video)]
 
 
 @pytest.mark.filterwarnings("error:Object at")
@@ -60,6 +61,10 @@ def test_plain_zarr_reads_what_dfpipe_does(tmp_path):
     assert crops.metadata.dimension_names == ("clip", "time", "y", "x", "rgb")
     assert (crops.shape[0], crops.chunks[0], crops.shards[0], spectra.dtype) == (9, 1, 8, np.float16)
     assert members[video.folder].attrs["clips"][8]["start_frame"] == 256
+    stills = members[f"{video.folder}/stills"]
+    assert (stills.shape, stills.attrs["stills"][17]["frame"]) == ((18, 256, 256, 3), 287)
+    assert np.array_equal(stills[0], cv2.resize(NOISE[15], (256, 256)))
+    assert all(np.array_equal(stills[number], store.stills(video)[number].image) for number in (0, 17))
     for number in (0, 1, 8):
         ours = store.clips(video)[number]
         assert np.array_equal(ours.frames, frames[number]) and np.array_equal(crops[number], frames[number])
@@ -78,6 +83,8 @@ def test_the_store_of_format_1_opens_whole(tmp_path):
     for clip, offset in zip([*store.clips(real), *store.clips(fake)], range(3), strict=True):
         assert np.array_equal(clip.frames, ramp(offset))
         np.testing.assert_allclose(clip.spectrum, dfpipe.spectrum(ramp(offset)), rtol=2e-3, atol=1e-3)
+    assert (fake.extractor, store.stills(fake)) == (1, [])
+    assert sorted(track for person in store.people(fake) for track in person.tracks) == [0, 1]
     assert store.listings()["made"].protocol == {"real": 1, "swap": 1}
     assert dfpipe.info(store.path, verify=True).damaged == []
 
@@ -102,7 +109,15 @@ DAMAGE = {
 
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize(
-    "name", ["frames/c.0.0.0.0.0", "spectrum/c.0.0.0.0", "frames/zarr.json", "zarr.json"]
+    "name",
+    [
+        "frames/c.0.0.0.0.0",
+        "spectrum/c.0.0.0.0",
+        "stills/c.0.0.0.0",
+        "frames/zarr.json",
+        "stills/zarr.json",
+        "zarr.json",
+    ],
 )
 def test_damage_raises_and_verify_marks_it(store, name, damage):
     hurt, other, _ = store.videos()

@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from dfpipe.errors import DfpipeError
 from dfpipe.pipeline.catalogue.files import find_videos
@@ -182,3 +183,21 @@ def test_a_faulty_manifest_is_explained(tmp_path, old, new, message):
     (tmp_path / "lab.toml").write_text(MANIFEST.replace(old, new, 1))
     with pytest.raises(DfpipeError, match=message):
         list_dataset(tmp_path / "lab.toml")
+
+
+def test_animations_are_videos_and_what_is_not_read_is_named(tmp_path, capsys):
+    top = touch(tmp_path / "top", "real/a.mp4", "real/notes.txt", "real/.DS_Store", "real/b.heic")
+    frames = [Image.new("RGB", (8, 8), colour) for colour in ("red", "blue")]
+    for name in ("moves.gif", "moves.webp", "rests.gif", "rests.webp", "rests.png"):
+        frames[0].save(
+            top / "real" / name, save_all=True, append_images=frames[1:] * name.startswith("moves")
+        )
+    listing = list_dataset(top)
+    assert [entry.path for entry in listing.entries] == ["real/a.mp4", "real/moves.gif", "real/moves.webp"]
+    notes = " ".join(listing.notes)
+    assert all(name in notes for name in ("rests.gif", "rests.webp", "rests.png", "notes.txt", "b.heic"))
+    assert "DS_Store" not in notes
+
+    assert len(find_videos([top])) == 6
+    said = capsys.readouterr().err
+    assert "notes.txt" in said and "b.heic" in said and "rests" not in said

@@ -177,7 +177,7 @@ def test_a_full_disk_stops_the_run_and_leaves_a_store_that_opens(decoded, monkey
 def test_work_that_will_not_fit_is_refused_and_a_dry_run_changes_nothing(decoded, monkeypatch, tmp_path):
     options = "extract", "--dataset=mine", "--out=new.zarr", "--faces=cascade"
     assert "2 of 2 videos to extract" in (plan := run(*options, "--dry-run").stdout)
-    assert "6 clips, 19.2 MB and 16 files" in plan
+    assert "6 clips, 19.2 MB and 22 files" in plan
     for blocks, files in [(10, 10**6), (10**9, 10)]:
         disk = SimpleNamespace(f_bavail=blocks, f_frsize=4096, f_favail=files, f_files=10**6)
         monkeypatch.setattr(os, "statvfs", lambda _, disk=disk: disk)

@@ -129,3 +129,15 @@ def test_reencoding_leaves_the_face_smaller_and_in_its_colours(tmp_path, name):
     assert still.face_width == pytest.approx(70, rel=0.15)
     difference = still.image.astype(int) - small
     assert 1.5 < np.abs(difference).mean() < 9 and np.abs(difference.mean(axis=(0, 1))).max() < 1.5
+
+
+@pytest.mark.parametrize("is_alone", [True, False])
+def test_a_face_that_passes_between_two_searches_gets_a_still(tmp_path, is_alone):
+    def frame(time):
+        return scene(
+            *[(0, 60, 72, 56)] * (not is_alone), *[(1, 250, 72, 56)] * (40 <= time < 56), size=(320, 144)
+        )
+
+    stills, outcome = stills_of(encode(tmp_path / "a.mp4", list(map(frame, range(64)))))
+    assert [40 <= still.frame < 56 for still in stills if still.box[0] > 160] == [True]
+    assert len(outcome.people) == 2 - is_alone

@@ -12,7 +12,8 @@ from videos import clips_of, crop_error, encode, face_centre, scene, swaying
 
 from dfpipe.pipeline.clips import ClipStream
 from dfpipe.pipeline.faces import tracker
-from dfpipe.pipeline.faces.crops import TEMPLATE, clip_transform, find_jump
+from dfpipe.pipeline.faces.breaks import sudden_steps
+from dfpipe.pipeline.faces.crops import TEMPLATE, clip_transform
 from dfpipe.pipeline.video.frame import Frame
 from dfpipe.records import Settings
 
@@ -132,7 +133,9 @@ def test_no_clip_spans_a_break(tmp_path, faces, kind):
     size, times = (640, 360), [33 * time for time in range(96)]
     frames = swaying(96, size=size)
     if kind == "cut":
-        frames[45:] = swaying(96, size=size, background=(200, 180, 90))[45:]
+        frames[45:] = [
+            np.roll(it, 70, axis=1) for it in swaying(96, size=size, background=(200, 180, 90))[45:]
+        ]
     elif kind == "gap":
         times[45:] = [time + 500 for time in times[45:]]
     else:
@@ -143,9 +146,9 @@ def test_no_clip_spans_a_break(tmp_path, faces, kind):
 
 
 def test_a_forgery_that_flickers_is_no_jump():
-    steady = np.full(31, 2.0)
-    assert find_jump(np.where(np.isin(np.arange(31), [10, 12]), 20, steady)) is None
-    assert find_jump(np.where(np.arange(31) == 10, 20, steady)) == 11
+    steady, seconds = np.full(31, 2.0), np.arange(32) / 30
+    assert sudden_steps(np.where(np.isin(np.arange(31), [10, 12]), 20, steady), seconds) == []
+    assert sudden_steps(np.where(np.arange(31) == 10, 20, steady), seconds) == [10]
 
 
 def test_the_box_crop_is_upright_and_holds_the_face_throughout(tmp_path, faces):
@@ -161,12 +164,14 @@ def test_max_clips_decodes_no_more_than_it_needs_and_only_appends(tmp_path):
     file = encode(tmp_path / "a.mp4", swaying(160))
     (few, outcome), (every, _) = clips_of(file, max_clips=2), clips_of(file)
     assert starts(few) == [0, 32] and len(every) == 5
-    assert outcome.max_clips == 2 and outcome.num_frames <= 64 + 5  # B-frames wait for the frame after them
+    # A dissolve is looked for in the frames after a clip, and B-frames wait for the frame after them.
+    assert outcome.max_clips == 2 and outcome.num_frames <= 64 + 8 + 5
     assert all(np.array_equal(a.frames, b.frames) for a, b in zip(few, every, strict=False))
 
 
 def test_max_clips_also_bounds_a_video_with_cuts(tmp_path):
-    shots = [swaying(40, background=(60 * shot, 200 - 50 * shot, 40 + shot % 2 * 200)) for shot in range(4)]
+    colours = [(60 * shot, 200 - 50 * shot, 40 + shot % 2 * 200) for shot in range(4)]
+    shots = [swaying(40, person=shot % 2, background=colour) for shot, colour in enumerate(colours)]
     clips, outcome = clips_of(
         encode(tmp_path / "a.mp4", [frame for shot in shots for frame in shot]), max_clips=2
     )

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from av.filter import Graph
 from av.stream import Disposition
+from PIL import Image
 from videos import clips_of, crop_error, encode, face_centre, scene, swaying
 
 from dfpipe.pipeline.video import decode
@@ -306,3 +307,61 @@ def test_files_with_no_clip_say_why(tmp_path):
         "glimpse": ("too_short", "no face stays for 32 unbroken frames"),
         "huge": ("failed", "frames are larger than the limit of 8192 x 4352 pixels"),
     }
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.mp4"])
+@pytest.mark.parametrize("default", [0, 1], ids=["photo flagged", "video flagged"])
+def test_a_motion_photos_larger_stream_is_passed_over(tmp_path, name, default):
+    def add_photo(container):
+        photo = container.add_stream("mpeg4", 30)
+        photo.width, photo.height = 400, 400
+
+    def write_photo(container, _):
+        container.streams[default].disposition = Disposition.default
+        photo, image = container.streams[0], scene((1, 200, 200, 150), size=(400, 400))
+        container.mux([it for _ in range(2) for it in photo.encode(av.VideoFrame.from_ndarray(image))])
+
+    assert_like_plain(
+        encode(tmp_path / name, FRAMES[:32], before=add_photo, prepare=write_photo), FRAMES[:32]
+    )
+
+
+X265 = {
+    "codec": "libx265",
+    "options": {"crf": "8", "preset": "ultrafast", "x265-params": "log-level=none:pools=none"},
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "rate", "encoding"), [("a.h264", 30, {}), ("a.h264", 60, {}), ("a.hevc", 60, X265)]
+)
+def test_a_bare_stream_has_its_codecs_frame_rate(tmp_path, name, rate, encoding):
+    [clip] = assert_like_plain(encode(tmp_path / name, FRAMES[:32], rate=rate, **encoding), FRAMES[:32])
+    assert (clip.start_seconds, clip.end_seconds) == pytest.approx((0, 32 / rate), abs=1e-3)
+
+
+@pytest.mark.parametrize(("name", "restarts"), [("a.ts", False), ("a.ts", True), ("a.m2ts", False)])
+def test_joined_pieces_of_mpeg_ts_are_one_video(tmp_path, name, restarts):
+    data = b""
+    for start in range(0, 64, 22):
+        times = [round((3 + index + start * (not restarts)) * 1000 / 30) for index in range(22)]
+        data += encode(tmp_path / name, FRAMES[start : start + 22], milliseconds=times).read_bytes()
+    (tmp_path / name).write_bytes(data)
+    assert assert_like_plain(tmp_path / name)[1].end_seconds == pytest.approx(64 / 30, abs=0.01)
+
+
+@pytest.mark.parametrize("frame", [39, 40, 50], ids=["before a key frame", "in one", "between"])
+def test_a_loss_in_mpeg_ts_is_still_damage(tmp_path, frame):
+    options = {"g": "40", "bf": "0", "sc_threshold": "0", "crf": "1"}
+    file = encode(tmp_path / "a.ts", FRAMES, options=options)
+    data, position = file.read_bytes(), video_packets(file)[frame][0] + 188
+    file.write_bytes(data[:position] + data[position + 188 :])
+    assert clips_of(file)[1].reason == "the video is damaged"
+
+
+@pytest.mark.parametrize(("name", "limit"), [("a.gif", 5), ("a.webp", CLOSE), ("a.png", CLOSE)])
+def test_animations_are_videos(tmp_path, name, limit):
+    first, *later = map(Image.fromarray, FRAMES[:33])
+    first.save(tmp_path / name, save_all=True, append_images=later, duration=40, quality=95, method=0)
+    [clip] = assert_like_plain(tmp_path / name, FRAMES[:33], limit)
+    assert clip.end_seconds == pytest.approx(32 * 0.04)
