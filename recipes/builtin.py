@@ -7,20 +7,25 @@ goes on.
 
 import csv
 import hashlib
+import os
 import re
 import shutil
 import tomllib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
 import dfpipe
 from dfpipe.detector import runs
+from dfpipe.detector.quality import REENCODINGS
+from dfpipe.detector.threshold import load_calibration
 from dfpipe.pipeline.catalogue.listing import list_dataset
 from dfpipe.pipeline.catalogue.manifest import MANIFESTS
 
+NAME = "builtin-data"
 CONFIG = Path(__file__).with_suffix(".toml")
 FFPP_TESTS = {f"ff++/{it}" for it in tomllib.loads((MANIFESTS / "ffpp.toml").read_text())["split"]["test"]}
 VALIDATION_SHARE, LARGER_SHARE = 1 / 6, 0.45  # of a collection's groups
@@ -61,22 +66,39 @@ def with_splits(rows: Sequence[Row], left_out: Sequence[str], larger: Sequence[s
     return [row | {"split": splits.get(row["group"], "train")} for row in rows]
 
 
-def prepare(work: Path, rows: Sequence[Row]) -> dfpipe.Store:
+def prepare(work: Path, rows: Sequence[Row]) -> Path:
     work.mkdir(parents=True, exist_ok=True)
-    with (table := work / "builtin-data.csv").open("w", newline="", encoding="utf-8") as file:
+    with (table := work / f"{NAME}.csv").open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(rows[0]))
         writer.writeheader()
         writer.writerows(rows)
     store = dfpipe.extract(table, out=work / "store.zarr", max_clips=MAX_CLIPS).store
-    copies = tomllib.loads(CONFIG.read_text())["perturbations"]
-    return dfpipe.extract(table, out=store, split="train", perturb=copies, max_clips=MAX_CLIPS).store
+    for split, copies in ("train", tomllib.loads(CONFIG.read_text())["perturbations"]), ("val", REENCODINGS):
+        dfpipe.extract(table, out=store, split=split, perturb=copies, max_clips=MAX_CLIPS)
+    return store
 
 
 def ship(run: runs.Run) -> None:
-    """Copies the run into the package, without any path of this machine."""
+    """Copies the run into the package, without the folders that its videos came from.
+
+    Groups lose the table's name, so that the leak guard knows them in anyone's own copy of a data set.
+    """
     folder = Path(runs.__file__).parent / "ready" / "builtin"
     folder.mkdir(exist_ok=True)
     shutil.copy(run.weights_path, folder)
+    above = os.path.commonpath([video.path for video in run.videos]) + "/"
+
+    def short(text: str) -> str:
+        return text.removeprefix(f"{NAME}/").removeprefix(above)
+
+    calibration = load_calibration(run)
+    assert calibration
+    calibration.data = "its validation set"
+    for it, unit in zip(calibration.videos, calibration.units, strict=True):
+        it.name, it.group, it.source = short(it.name), short(it.group), str(calibration.units.index(unit))
+    calibration.save(folder)
+    videos = [replace(it, id=short(it.id), path=short(it.path), group=short(it.group)) for it in run.videos]
+    runs.publish_run(replace(run, path=folder, store=None), videos)
 
 
 @click.command(help=__doc__)
@@ -88,7 +110,14 @@ def ship(run: runs.Run) -> None:
 @click.option("--validate-more", multiple=True, help="A collection that gives more groups to validation.")
 @click.option("--leave-out", multiple=True, help="A collection that only tests, to measure the recipe on it.")
 @click.option("--ship", "ships", is_flag=True, help="Put the run in the place of the package's own.")
-def main(datasets, root, work, validate_more, leave_out, ships):
+def main(
+    datasets: Sequence[str],
+    root: str | None,
+    work: Path,
+    validate_more: Sequence[str],
+    leave_out: Sequence[str],
+    ships: bool,
+) -> None:
     try:
         rows = {row["path"]: row for dataset in reversed(datasets) for row in listed(dataset, root)}
         store = prepare(

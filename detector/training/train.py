@@ -41,7 +41,7 @@ from dfpipe.detector.training.validation import Scores
 from dfpipe.detector.weights import load_model
 from dfpipe.errors import DfpipeError, DownloadError, WriteError
 from dfpipe.options import TrainOptions
-from dfpipe.pipeline.store.reader import open_store
+from dfpipe.pipeline.store.reader import Store, open_store
 
 RECORD_BYTES = 16_000  # that a run keeps of each video, at most
 SAMPLE_CLIPS = 16  # that a model sees before training
@@ -97,8 +97,8 @@ def _plan(options: TrainOptions, context: DistributedContext) -> Plan:
     if model is None and start:
         model = start.model
     elif model is None:
-        model, hardware = ("pwtf", "a GPU") if context.device.type == "cuda" else ("spectral", "a CPU")
-        context.say(f"Training the {model} model, the default on {hardware}; --model chooses another.")
+        model, where = _default_model(options, store, context)
+        context.say(f"Training the {model} model, the default {where}; --model chooses another.")
     name, kind, code = _find_model(model)
     start = replace(start, model=name) if start and start.code else start  # its file may have been renamed
     config = configure(name, kind, size, options, start).completed()
@@ -113,6 +113,17 @@ def _plan(options: TrainOptions, context: DistributedContext) -> Plan:
         can_self_blend=config.self_blend > 0,
     )
     return Plan(store, selection, name, kind, size, config, options.seed, options.pretrained, start, code)
+
+
+def _default_model(options: TrainOptions, store: Store, context: DistributedContext) -> tuple[str, str]:
+    """The best model that can be trained here in good time, and words for where that is."""
+    if context.device.type == "cuda":
+        return "pwtf", "on a GPU"
+    if options.size == "tiny" or not options.pretrained:
+        return "spectral", "on a CPU for a tiny network or random weights"
+    if any(it.num_clips and not it.num_stills for it in store.videos()):
+        return "spectral", "on a CPU where videos lack their stills"
+    return "builtin", "on a CPU"
 
 
 def _find_model(model: str | type) -> tuple[str, type[Model], ModelCode | None]:

@@ -179,7 +179,8 @@ class TrainOptions(Options):
     model: str | type | None = option(
         None,
         f"{', '.join(MODELS)}, timm:NAME, or your own as FILE.py:Class, which in Python may be the class. "
-        "Default: that of the run to start from, or else pwtf on a GPU and spectral on a CPU.",
+        "Default: that of the run to start from, or else pwtf on a GPU and builtin on a CPU. There a tiny "
+        "network, or one from random weights, is spectral.",
         metavar="MODEL",
     )
     dataset: Sequence[str] = option(
