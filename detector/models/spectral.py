@@ -12,7 +12,7 @@ from torch.nn.functional import avg_pool2d
 
 from dfpipe.detector.models.base import Batch, Config, Model
 from dfpipe.detector.models.layers.folding import fix_convolutions
-from dfpipe.detector.models.layers.resnet import Depth, load_imagenet, spectrum_resnet
+from dfpipe.detector.models.layers.resnet import Depth, SpectrumResNet
 from dfpipe.records import SPECTRUM_BINS
 
 
@@ -45,7 +45,7 @@ class Spectral(Model):
         super().__init__(config)
         self.mean = nn.Buffer(torch.zeros(SPECTRUM_BINS, 1, 1))
         self.std = nn.Buffer(torch.ones(SPECTRUM_BINS, 1, 1))
-        self.resnet = spectrum_resnet(config.depth, config.width)
+        self.resnet = SpectrumResNet(config.depth, config.width)
         self.head = nn.Linear(self.resnet.num_features, 1)
 
     def forward(self, batch: Batch) -> Tensor:
@@ -53,7 +53,7 @@ class Spectral(Model):
         return self.head(self.resnet(spectrum)).squeeze(1)
 
     def load_pretrained(self) -> None:
-        load_imagenet(self.resnet, self.config.depth, self.config.width)
+        self.resnet.load_imagenet()
 
     def adapt(self, sample: Batch) -> None:
         """Standardise each bin: the first is many times the others, and the two residuals differ 48-fold."""

@@ -7,11 +7,12 @@ B clips, C channels, T frames, H x W pixels. At the paper's size, C x T x H x W 
 from collections.abc import Sequence
 
 import torch
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor, nn
 from torch.nn.functional import max_pool3d
 
 STEM_FRAMES = 5
+
+_IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Unit(nn.Module):
@@ -76,9 +77,7 @@ def sampled(frames: Tensor, side: int) -> Tensor:
 
 def normalise(pixels: Tensor) -> Tensor:
     """uint8 with RGB last, to ImageNet's standard scores."""
-    mean, std = (
-        torch.tensor(it, device=pixels.device) for it in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
-    )
+    mean, std = (torch.tensor(it, device=pixels.device) for it in (_IMAGENET_MEAN, _IMAGENET_STD))
     return pixels.float().sub_(255 * mean).div_(255 * std)
 
 

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from dfpipe.detector.models.layers.resnet import Depth, spectrum_resnet
+from dfpipe.detector.models.layers.resnet import Depth, SpectrumResNet
 from dfpipe.detector.models.pwtf.proposals import AttentionProposal, PartCutter
 
 Blend = Literal["paper", "concatenate", "add", "none"]
@@ -66,7 +66,7 @@ class FrequencyBranch(nn.Module):
         self.parts, self.cutter = parts, cutter
         channels = [width * factor for factor in (1, 4, 8, 16, 32)]
         # With its residual branches at zero, it would give a gradient to only a few pixels of each part.
-        self.resnet = spectrum_resnet(depth, width, zero_init_last=False)
+        self.resnet = SpectrumResNet(depth, width, zero_init_last=False)
         blended = [] if blend == "none" else channels[:4]
         self.blenders = nn.ModuleList(FeatureBlender(count, parts=parts, blend=blend) for count in blended)
         self.to_global = nn.Linear(channels[4], channels[3])
@@ -76,22 +76,14 @@ class FrequencyBranch(nn.Module):
 
     def forward(self, spectrum: Tensor) -> Frequency:
         """From B F S S."""
-        taps = self.taps(spectrum)
+        taps = self.resnet.taps(spectrum)
         centres = patches = part_vectors = None
         part_taps: list[Tensor | None] = [None] * len(taps)
         if self.parts:
             centres = self.apm(spectrum, taps)
             patches = self.cutter(spectrum, centres)
-            flat_taps = self.taps(patches.flatten(0, 1))
+            flat_taps = self.resnet.taps(patches.flatten(0, 1))
             part_taps = [tap.unflatten(0, (-1, self.parts)) for tap in flat_taps]
             part_vectors = self.to_part(flat_taps[4]).mean(dim=(2, 3)).unflatten(0, (-1, self.parts))
         blends = [blender(*maps) for blender, *maps in zip(self.blenders, taps, part_taps, strict=False)]
         return Frequency(blends, self.to_global(taps[4].mean(dim=(2, 3))), centres, patches, part_vectors)
-
-    def taps(self, x: Tensor) -> list[Tensor]:
-        """After the stem's pool, and after each stage."""
-        net = self.resnet
-        taps = [net.maxpool(net.act1(net.bn1(net.conv1(x))))]
-        for stage in ("layer1", "layer2", "layer3", "layer4"):
-            taps.append(net.get_submodule(stage)(taps[-1]))
-        return taps

@@ -16,7 +16,6 @@ from dfpipe.detector.models.ftcn.backbone import Backbone
 from dfpipe.detector.models.ftcn.folded import FoldedBackbone
 from dfpipe.detector.models.layers.encoders import SpatialEncoder, TemporalEncoder
 from dfpipe.detector.models.layers.folding import fix_convolutions
-from dfpipe.detector.models.layers.resnet import load_imagenet
 from dfpipe.detector.models.pwtf.frequency import Blend, Frequency, FrequencyBranch
 from dfpipe.detector.models.pwtf.proposals import PartCutter, ProposalRule
 from dfpipe.records import CROP_SIZE
@@ -143,7 +142,7 @@ class Pwtf(Model):
     # Training
 
     def load_pretrained(self) -> None:
-        load_imagenet(self.frequency.resnet, self.config.depth, self.config.ftcn.width)
+        self.frequency.resnet.load_imagenet()
 
     def start_from(self, stage: Model) -> None:
         assert isinstance(stage, ftcn.Ftcn)

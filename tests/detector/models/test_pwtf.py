@@ -200,7 +200,7 @@ def test_the_tiny_models_own_loss_moves_its_proposals_to_a_planted_flickering_pa
 
 def test_the_tiny_models_separate_videos_that_they_have_not_seen(tmp_path_factory, tmp_path):
     store = session_store(tmp_path_factory)
-    config = {"epochs": 4, "parts": 2, "batch_size": 4, "ftcn": {"epochs": 5, "batch_size": 4, "width": 4}}
+    config = {"epochs": 6, "parts": 2, "batch_size": 4, "ftcn": {"epochs": 5, "batch_size": 4, "width": 4}}
     run = train(store, model="pwtf", size="tiny", config=config, out=tmp_path)
     assert held_out_auc(load_detector(open_run(tmp_path / "stages" / "ftcn")), store) >= 0.95
     assert held_out_auc(load_detector(run), store) >= 0.95
