@@ -1,11 +1,11 @@
-"""How long `scan` takes beside playing the video, beside extracting its clips, and beside the model alone.
+"""How long `scan` takes by the clock: on a short video, on a folder, and on a long video.
 
-    python benchmarks/scan.py RUN VIDEO [--minutes 2]
+    python benchmarks/scan.py RUN VIDEO [--minutes 2] [--only PART]...
 
-The video is repeated to that length without re-encoding. Memory is the peak of the command and its child.
+The other inputs repeat VIDEO without re-encoding. Memory is the peak of the command and its children
+together.
 """
 
-import argparse
 import json
 import subprocess
 import sys
@@ -13,14 +13,18 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from statistics import median
 
 import av
+import click
 import psutil
 
 import dfpipe
 from dfpipe.detector.runs import open_run
 from dfpipe.pipeline.clips import ClipStream
 from dfpipe.pipeline.faces.model_file import find_model
+
+DFPIPE = "from dfpipe.cli import main; main()"
 
 
 def repeat(source: Path, target: Path, seconds: float) -> float:
@@ -42,23 +46,25 @@ def repeat(source: Path, target: Path, seconds: float) -> float:
         return float(offset * video.time_base)
 
 
-def time_command(*arguments: object) -> tuple[float, float, str]:
+def time_python(code: str, *arguments: object, cores: int | None = None) -> tuple[float, float, str]:
     """Seconds, peak megabytes and output."""
-    command = [sys.executable, "-c", "from dfpipe.cli import main; main()", *map(str, arguments)]
+    pinned = ["taskset", "--cpu-list", f"0-{cores - 1}"] if cores else []
     with tempfile.TemporaryFile("w+") as output:
         started, peak = time.perf_counter(), 0
+        command = [*pinned, sys.executable, "-c", code, *map(str, arguments)]
         process = psutil.Popen(command, stdout=output, stderr=subprocess.DEVNULL)
-        while process.poll() is None:
+        while True:
             with suppress(psutil.NoSuchProcess):
                 peak = max(peak, sum(it.memory_info().rss for it in [process, *process.children(True)]))
-            time.sleep(0.1)
-        if process.returncode:
-            sys.exit(f"dfpipe {' '.join(command[3:])} failed.")
+            with suppress(psutil.TimeoutExpired):
+                if process.wait(0.2):
+                    sys.exit(f"{' '.join(command)} failed.")
+                break
         output.seek(0)
         return time.perf_counter() - started, peak / 1e6, output.read()
 
 
-def time_model(run: Path, video: Path) -> float:
+def time_model(run: str | Path, video: Path) -> float:
     """Seconds a clip."""
     settings = open_run(run).settings
     face_model = find_model() if settings.faces == "insightface" else None
@@ -70,28 +76,46 @@ def time_model(run: Path, video: Path) -> float:
     return (time.perf_counter() - started) / len(clips * 5)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path)
-    parser.add_argument("video", type=Path)
-    parser.add_argument("--minutes", type=float, default=2)
-    parser.add_argument("--scan-only", action="store_true", help="skip extraction, which fills the disk")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "videos").mkdir()
-        playing = repeat(options.video, folder / "videos/long.mp4", 60 * options.minutes)
-        scan = ["scan", folder / "videos", "--run", options.run, "--json", "--out", folder / "pages"]
-        seconds, megabytes, output = time_command(*scan)
-        num_clips = sum(len(face["clips"]) for face in json.loads(output)["faces"])
-        print(f"playing          {playing:7.1f} s, {num_clips} clips")
-        print(f"scan             {seconds:7.1f} s, {megabytes:.0f} MB, {playing / seconds:.1f} times as fast")
-        if not options.scan_only:
-            settings = [f"--{key}={value}" for key, value in vars(open_run(options.run).settings).items()]
-            extract = ["extract", "--dataset", folder / "videos", "--out", folder / "store.zarr", *settings]
-            seconds, megabytes, _ = time_command(*extract, "--max-clips=0", "--workers=0")
-            print(f"extract          {seconds:7.1f} s, {megabytes:.0f} MB")
-            print(f"the model alone  {num_clips * time_model(options.run, options.video):7.1f} s")
+def short(run: str, video: Path, folder: Path, minutes: float) -> None:
+    pairs = [
+        (time_python("import torch")[0], time_python(DFPIPE, "scan", video, "--run", run)[0])
+        for _ in range(5)
+    ]
+    floor, seconds = map(median, zip(*pairs, strict=True))
+    print(f"One short video: {seconds:.2f} s, {seconds / floor:.2f} times `import torch` ({floor:.2f} s).")
+
+
+def many(run: str, video: Path, folder: Path, minutes: float) -> None:
+    for number in range(count := round(6 * minutes)):
+        repeat(video, folder / f"{number}.mp4", 10)
+    one, two = (time_python(DFPIPE, "scan", folder, "--run", run, cores=cores)[0] for cores in (1, 2))
+    print(f"{count} videos: {one:.1f} s on one core and {two:.1f} s on two, {one / two:.2f} times as fast.")
+
+
+def long(run: str, video: Path, folder: Path, minutes: float) -> None:
+    playing = repeat(video, folder / "long.mp4", 60 * minutes)
+    scan = ["scan", folder / "long.mp4", "--run", run, "--json", "--out", folder / "pages"]
+    seconds, megabytes, output = time_python(DFPIPE, *scan)
+    samples = sum(len(face["clips"]) for face in json.loads(output)["faces"])
+    print(
+        f"{playing:.0f} s of video, {samples} samples, with its page: {seconds:.1f} s and {megabytes:.0f} "
+        "MB, "
+        f"{playing / seconds:.1f} times as fast as it plays."
+    )
+
+
+PARTS = {part.__name__: part for part in (short, many, long)}
+
+
+@click.command(help=__doc__)
+@click.argument("run")
+@click.argument("video", type=click.Path(exists=True, path_type=Path))
+@click.option("--minutes", default=2.0, help="Of the long video, and of the folder in all.")
+@click.option("--only", multiple=True, type=click.Choice(list(PARTS)))
+def main(run: str, video: Path, minutes: float, only: tuple[str, ...]) -> None:
+    for name in only or PARTS:
+        with tempfile.TemporaryDirectory() as folder:
+            PARTS[name](run, video, Path(folder), minutes)
 
 
 if __name__ == "__main__":
