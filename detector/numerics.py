@@ -1,7 +1,7 @@
 """torch's process-wide switches for a GPU's arithmetic. Each is put back as the caller had it."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -17,8 +17,14 @@ def full_precision(device: torch.device) -> Iterator[None]:
         for scope in (backends.cudnn, backends.cudnn.conv, backends.cuda.matmul):
             if scope.fp32_precision != "ieee":
                 _set(stack, scope, "fp32_precision", "ieee")
-        stack.enter_context(torch.autocast(device.type, enabled=False))
+        stack.enter_context(without_autocast(device))
         yield
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
+    """Leaves mixed precision, for layers that 16 bits are too coarse for."""
+    known = torch.amp.is_autocast_available(device.type)  # the meta device has none, and would raise
+    return torch.autocast(device.type, enabled=False) if known else nullcontext()
 
 
 @contextmanager

@@ -127,6 +127,6 @@ def on_device(tensors: Mapping[str, Tensor], device: torch.device) -> Batch:
     """Samples are mirrored here, where it is cheap. A mirrored clip's spectrum is its spectrum, mirrored."""
     batch = {name: to_device(tensor, device) for name, tensor in tensors.items() if name != "flip"}
     for name in _WIDTH_AXIS.keys() & batch.keys():
-        for index in tensors["flip"].nonzero()[:, 0].tolist():
+        for index in np.flatnonzero(tensors["flip"].tolist()).tolist():
             batch[name][index] = batch[name][index].flip(_WIDTH_AXIS[name])
     return batch

@@ -47,9 +47,7 @@ class TrainStep:
             )
 
     def fit_micro_batch(self, sample: Batch, *, spare_bytes: int, at_most: int) -> None:
-        """Takes the fewest passes that leave `spare_bytes` free, by trying each size on copies of
-        `sample`.
-        """
+        """Takes the fewest passes that leave `spare_bytes` free. It tries sizes on copies of `sample`."""
         share = math.ceil(self.model.config.batch_size / self._context.world_size)
         sizes = sorted(
             {min(math.ceil(share / count), at_most) for count in range(1, share + 1)}, reverse=True
@@ -97,13 +95,18 @@ class TrainStep:
             # Training will also hold the gradients of earlier passes, and up to two states of the optimiser.
             _held = torch.empty(spare_bytes + 3 * trained, dtype=torch.uint8, device=self._context.device)
             batch = {name: torch.cat([tensor[:1]] * size) for name, tensor in sample.items()}
-            losses = _Losses(copy.deepcopy(self.model), self.dtype)
+            losses = _Losses(copy_model(self.model), self.dtype)
             _total(losses(batch, self.model.config.epochs - 1)).backward()
-        except (
-            RuntimeError
-        ):  # cuDNN fails in many words when it is short; a bug shows again in the first step
+        except RuntimeError:
+            # cuDNN has many errors for a lack of memory. Any other fault shows again in the first step.
             return False
         return True
+
+
+def copy_model(model: Model) -> Model:
+    # A user's model may hold results of its last pass, as `weight_norm` does, and torch will not copy those.
+    held = [it for module in model.modules() for it in vars(module).values() if isinstance(it, Tensor)]
+    return copy.deepcopy(model, {id(it): it.detach() for it in held if not it.is_leaf})
 
 
 def _total(terms: dict[str, Tensor]) -> Tensor:

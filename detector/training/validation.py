@@ -1,12 +1,10 @@
 """Scoring the validation videos exactly as a report would, and ranking epochs by the result."""
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from torch import Tensor
 
 from dfpipe.detector.data.batches import self_blended
 from dfpipe.detector.data.selection import SELF_BLENDED
@@ -15,6 +13,7 @@ from dfpipe.detector.metrics import auc
 from dfpipe.detector.models.base import Model
 from dfpipe.detector.scoring import SampleScore, score_stored, video_score
 from dfpipe.detector.training.distributed import DistributedContext
+from dfpipe.detector.training.step import copy_model
 from dfpipe.pipeline.store.reader import Store
 from dfpipe.records import Video
 
@@ -50,10 +49,7 @@ def validate(
 ) -> Scores | None:
     """Each process scores its share of the videos. None where one of them was interrupted."""
     context.broadcast(model.buffers())  # the main process's BatchNorm statistics are the ones that are saved
-    # A user's model may hold results of its last pass, as `weight_norm` does, and torch will not copy those.
-    held = [it for module in model.modules() for it in vars(module).values() if isinstance(it, Tensor)]
-    twin = copy.deepcopy(model, {id(it): it.detach() for it in held if not it.is_leaf})
-    predictor = Predictor(twin.for_inference(), context.device)
+    predictor = Predictor(copy_model(model).for_inference(), context.device)
     mine: Scores = {}
     for video in videos[context.rank :: context.world_size]:
         if interrupted():

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import max_pool3d
+from torch.nn.functional import max_pool2d
+
+from dfpipe.detector.numerics import without_autocast
 
 STEM_FRAMES = 5
 
@@ -27,7 +29,7 @@ class Unit(nn.Module):
 
     def forward(self, x: Tensor, *, plus: Tensor | None = None, relu: bool = False) -> Tensor:
         x = self.norm(self.conv(x))
-        x = max_pool3d(x, (1, 2, 2)) if self.pool else x
+        x = _pool_frames(x, 2) if self.pool else x
         x = x if plus is None else x.add_(plus)
         return x.relu_() if relu else x
 
@@ -61,10 +63,17 @@ class Backbone(nn.Module):
             return x + blends[stage].unsqueeze(2) if blends else x
 
         x = normalise(sampled(frames, self.side)).permute(0, 4, 1, 2, 3).contiguous()
-        x = blended(max_pool3d(self.s1(x, relu=True), (1, 3, 3), stride=(1, 2, 2), padding=(0, 1, 1)), 0)
-        x = max_pool3d(blended(self.s2(x), 1), (2, 1, 1))
+        with without_autocast(x.device):  # 16 bits would round single gray levels away
+            x = self.s1(x, relu=True)
+        x = blended(_pool_frames(x, 3, padding=1), 0)
+        x = max_pool2d(blended(self.s2(x), 1).flatten(3), (2, 1)).unflatten(3, x.shape[3:])  # along time
         x = blended(self.s3(x), 2)
         return blended(self.s4(x), 3)
+
+
+def time_steps(features: Tensor) -> Tensor:
+    """B C T H W to its mean in each frame, B T C."""
+    return features.movedim(1, 4).mean(dim=(2, 3))
 
 
 def sampled(frames: Tensor, side: int) -> Tensor:
@@ -79,6 +88,11 @@ def normalise(pixels: Tensor) -> Tensor:
     """uint8 with RGB last, to ImageNet's standard scores."""
     mean, std = (torch.tensor(it, device=pixels.device) for it in (_IMAGENET_MEAN, _IMAGENET_STD))
     return pixels.float().sub_(255 * mean).div_(255 * std)
+
+
+def _pool_frames(x: Tensor, size: int, padding: int = 0) -> Tensor:
+    """A max-pool of stride 2 in each frame. On a GPU, MaxPool3d's gradient has no deterministic form."""
+    return max_pool2d(x.flatten(1, 2), size, 2, padding).unflatten(1, x.shape[1:3])
 
 
 def _stage(

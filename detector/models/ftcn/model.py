@@ -10,7 +10,7 @@ from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
 from dfpipe.detector.models.base import Batch, Config, Count, Model
-from dfpipe.detector.models.ftcn.backbone import Backbone
+from dfpipe.detector.models.ftcn.backbone import Backbone, time_steps
 from dfpipe.detector.models.ftcn.folded import FoldedBackbone
 from dfpipe.detector.models.layers.encoders import TemporalEncoder
 from dfpipe.records import CROP_SIZE
@@ -76,7 +76,7 @@ class Ftcn(Model):
         self.head = nn.Linear(16 * config.width, 1)
 
     def forward(self, batch: Batch) -> Tensor:
-        steps = self.trunk(batch["frames"]).mean(dim=(3, 4)).mT  # B T D
+        steps = time_steps(self.trunk(batch["frames"]))
         return self.head(self.tte(steps)).squeeze(1)
 
     def losses(self, batch: Batch, epoch: int) -> dict[str, Tensor]:

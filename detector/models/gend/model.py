@@ -14,7 +14,12 @@ from pydantic import Field, model_validator
 from safetensors.torch import load_file
 from timm.models.vision_transformer import checkpoint_filter_fn
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, normalize, pdist, scaled_dot_product_attention
+from torch.nn.functional import (
+    binary_cross_entropy_with_logits,
+    normalize,
+    pdist,
+    scaled_dot_product_attention,
+)
 
 from dfpipe.detector.hub import fetch
 from dfpipe.detector.models.base import Batch, Config, Count, Factor, Model, Width, warm_cosine
@@ -122,7 +127,9 @@ class Gend(Model):
 
     def losses(self, batch: Batch, epoch: int) -> dict[str, Tensor]:
         features, labels = self.features(batch["stills"]), batch["label"]
-        terms = {"classification": cross_entropy(self.head(features), labels.long())}
+        # The cross-entropy of the two classes. torch lists its usual form as not deterministic on a GPU.
+        logits = self.head(features).diff(dim=1)[:, 0]
+        terms = {"classification": binary_cross_entropy_with_logits(logits, labels)}
         if len(labels) > 1:
             distances, alike = pdist(features).square(), pdist(labels[:, None]) == 0
             terms["alignment"] = (

@@ -4,6 +4,7 @@ S sequences, T = 16 frames, P = 16 pixels a side, C channels, D width.
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import pairwise
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, max_pool2d, pad
 
 from dfpipe.detector.models.layers.transformer import Block
+from dfpipe.detector.numerics import without_autocast
 
 FRAMES = 16
 PATCH = 16
@@ -42,8 +44,11 @@ def fine_detail(patches: Tensor) -> Tensor:
 class Enhancement(nn.Module):
     """One level of the low-level path, y = maxpool(Conv3d(y)), and the linear layer on each of its frames."""
 
-    def __init__(self, channels_in: int, channels: int, width: int, *, side: int, stride: int) -> None:
+    def __init__(
+        self, channels_in: int, channels: int, width: int, *, side: int, stride: int, reads_pixels: bool
+    ) -> None:
         super().__init__()
+        self.reads_pixels = reads_pixels
         self.conv = nn.Conv3d(channels_in, channels, 3, stride=(1, stride, stride), padding=1)
         self.linear = nn.Linear(side * side * channels, width)
 
@@ -52,7 +57,9 @@ class Enhancement(nn.Module):
 
         Channels stay last: each frame is then already the linear layer's row, and nothing is ever transposed.
         """
-        images = self.conv(y.movedim(4, 1)).transpose(1, 2).flatten(0, 1)  # ST C P P
+        # 16 bits would round the pixels' single gray levels away.
+        with without_autocast(y.device) if self.reads_pixels else nullcontext():
+            images = self.conv(y.movedim(4, 1)).transpose(1, 2).flatten(0, 1)  # ST C P P
         y = max_pool2d(images, 2).movedim(1, 3).unflatten(0, y.shape[:2])
         return y, self.linear(y.flatten(2)).sigmoid()
 
@@ -87,7 +94,13 @@ class LocalSequenceTransformer(nn.Module):
         self.temporal_token = learned(1, 1, width)
         self.positions = learned(FRAMES + 1, width)
         self.enhancements = nn.ModuleList(
-            Enhancement(*pair, width, side=PATCH // stride >> level + 1, stride=1 if level else stride)
+            Enhancement(
+                *pair,
+                width,
+                side=PATCH // stride >> level + 1,
+                stride=1 if level else stride,
+                reads_pixels=not level,
+            )
             for level, pair in enumerate(pairwise([3] + [channels] * (len(depths) + 1)))
         )
         self.stages = nn.ModuleList(

@@ -3,6 +3,8 @@
 B clips, K parts, D = 16 x width, T = 16 steps of the 3D branch, H x W its pixels.
 """
 
+from contextlib import nullcontext
+from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple, Self
 
 import torch
@@ -12,12 +14,14 @@ from torch.nn.functional import adaptive_avg_pool2d, binary_cross_entropy_with_l
 
 from dfpipe.detector.models.base import Batch, Config, Factor, Model, Rate
 from dfpipe.detector.models.ftcn import model as ftcn
-from dfpipe.detector.models.ftcn.backbone import Backbone
+from dfpipe.detector.models.ftcn.backbone import Backbone, time_steps
 from dfpipe.detector.models.ftcn.folded import FoldedBackbone
 from dfpipe.detector.models.layers.encoders import SpatialEncoder, TemporalEncoder
 from dfpipe.detector.models.layers.folding import fix_convolutions
+from dfpipe.detector.models.layers.products import FastLayers
 from dfpipe.detector.models.pwtf.frequency import Blend, Frequency, FrequencyBranch
 from dfpipe.detector.models.pwtf.proposals import PartCutter, ProposalRule
+from dfpipe.detector.numerics import without_autocast
 from dfpipe.records import CROP_SIZE
 
 
@@ -115,12 +119,16 @@ class Pwtf(Model):
         widths = {"global": width, "parts": 2 * width * parts, "spatial": width}
         used = {name: size for name, size in widths.items() if size and name in config.auxiliary_losses}
         self.auxiliary = nn.ModuleDict({name: nn.Linear(size, 1) for name, size in used.items()})
+        self.register_load_state_dict_post_hook(Pwtf._forget_folded_trunk)
         self.train()
 
-    def outputs(self, batch: Batch, trunk: nn.Module | None = None) -> Outputs:
-        frequency = self.frequency(self._spectrum(batch))
-        features = (trunk or self.trunk)(batch["frames"], frequency.blends)
-        steps = features.mean(dim=(3, 4)).mT + self.embed_global(frequency.global_vector)[:, None]  # B T D
+    def outputs(self, batch: Batch, *, fast: bool = False) -> Outputs:
+        """Training takes the `fast` form, which has the values and the gradients of the plain network."""
+        on_cpu = batch["spectrum"].is_cpu and not torch.is_autocast_enabled("cpu")
+        with FastLayers() if fast and on_cpu else nullcontext():
+            frequency = self.frequency(self._spectrum(batch))
+        features = (self._folded_trunk if fast else self.trunk)(batch["frames"], frequency.blends)
+        steps = time_steps(features) + self.embed_global(frequency.global_vector)[:, None]  # B T D
         temporal = self.tte(steps)
         token = self.ste(self._pixel_tokens(features), frequency.part_vectors, frequency.centres)
         spatial = self.ste.output(token)
@@ -148,15 +156,26 @@ class Pwtf(Model):
         assert isinstance(stage, ftcn.Ftcn)
         self.trunk.load_state_dict(stage.trunk.state_dict())
         self.tte.load_state_dict(stage.tte.state_dict())
+        self._forget_folded_trunk()
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         self.trunk.eval()  # frozen, statistics and all
+        self._forget_folded_trunk()  # the model may have moved to another device
         return self
 
     def losses(self, batch: Batch, epoch: int) -> dict[str, Tensor]:
+        return self.losses_of(self.outputs(batch, fast=True), batch["label"], epoch)
+
+    @cached_property
+    def _folded_trunk(self) -> FoldedBackbone:
+        """It is no submodule, so it is neither saved with the weights nor sent to other processes."""
         assert isinstance(self.trunk, Backbone)
-        return self.losses_of(self.outputs(batch, FoldedBackbone(self.trunk)), batch["label"], epoch)
+        with without_autocast(self.head.weight.device):
+            return FoldedBackbone(self.trunk)
+
+    def _forget_folded_trunk(self, *_: object) -> None:
+        vars(self).pop("_folded_trunk", None)
 
     def losses_of(self, outputs: Outputs, labels: Tensor, epoch: int) -> dict[str, Tensor]:
         features = {"global": outputs.frequency.global_vector, "spatial": outputs.spatial_token}
@@ -179,8 +198,14 @@ class Pwtf(Model):
             {"params": spatial.parameters(), "lr": config.learning_rate, "momentum": 0.9},
             {"params": temporal.parameters(), "lr": config.temporal_learning_rate, "momentum": 0.0},
         ]
-        kind = torch.optim.SGD if config.optimizer == "sgd" else torch.optim.AdamW
-        return kind(groups, weight_decay=config.weight_decay)
+        if config.optimizer == "adamw":
+            return torch.optim.AdamW(groups, weight_decay=config.weight_decay)
+        # The fused form goes through 170 million weights once, not four times. But it cannot start the
+        # momentum of those that join after the warm-up, so every momentum starts here.
+        optimizer = torch.optim.SGD(groups, weight_decay=config.weight_decay, fused=True)
+        for parameter in spatial.parameters():
+            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return optimizer
 
     def rate_factor(self, progress: float) -> float:
         return 1.0 if self.config.optimizer == "sgd" else super().rate_factor(progress)

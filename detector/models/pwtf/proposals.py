@@ -12,6 +12,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from dfpipe.detector.numerics import without_autocast
 from dfpipe.records import SPECTRUM_BINS
 
 # "paper" moves a part towards its stronger gradient. "weighted" takes the gradient times the spectrum, which
@@ -38,7 +39,7 @@ class AttentionProposal(nn.Module):
         x = spectrum
         for stage, tap in zip(self.stages, taps, strict=True):
             x = stage(x) + tap.detach()
-        with torch.autocast(x.device.type, enabled=False):  # 16 bits cannot tell neighbouring pixels apart
+        with without_autocast(x.device):  # 16 bits cannot tell neighbouring pixels apart
             return self.head(x.flatten(1).float()).unflatten(1, (-1, 2))
 
 

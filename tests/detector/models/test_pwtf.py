@@ -99,7 +99,7 @@ def test_a_new_blender_leaves_the_3d_branch_as_it_was(batch):
 def test_mixed_precision_trains_and_keeps_the_centres_in_float32(batch):
     model = tiny()
     with torch.autocast("cpu", torch.bfloat16):
-        outputs = model.outputs(batch, FoldedBackbone(model.trunk))
+        outputs = model.outputs(batch, fast=True)
         loss = sum(model.losses_of(outputs, batch["label"], epoch=99).values())
     loss.backward()
     assert (outputs.trunk.dtype, outputs.frequency.centres.dtype) == (torch.bfloat16, torch.float32)

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -19,7 +18,6 @@ from dfpipe.detector.training import loop
 from dfpipe.detector.training.step import TrainStep
 from dfpipe.errors import DfpipeError
 
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).parents[3])}
 TWO_STAGES = {"model": "pwtf", "size": "tiny", "resume": True, "config": PWTF | {"checkpoint_minutes": 0}}
 
 
@@ -57,7 +55,7 @@ def die_while_saving(file):
 os.fsync = die_while_saving
 train({str(store.path)!r}, out={str(tmp_path)!r}, **{TWO_STAGES!r})
 """
-    assert subprocess.run([sys.executable, "-c", script], env=ENVIRONMENT).returncode == -signal.SIGKILL
+    assert subprocess.run([sys.executable, "-c", script]).returncode == -signal.SIGKILL
     with pytest.raises(DfpipeError, match="not finished"):
         open_run(tmp_path)
     with pytest.raises(DfpipeError, match="is an unfinished run"):
@@ -113,7 +111,7 @@ train({str(store.path)!r}, device="cpu", out="stages", **{TWO_STAGES!r})
     subprocess.run(
         [*torchrun, *rendezvous, "script.py"],
         cwd=tmp_path,
-        env=ENVIRONMENT | loopback,
+        env=os.environ | loopback,
         check=True,
         timeout=180,
     )
