@@ -100,6 +100,12 @@ def info(as_json: bool, **given: Any) -> None:
         raise click.ClickException("Some files were damaged, and have been restored: check the disk.")
 
 
+@_command(options.RemoveOptions)
+def remove(**given: Any) -> None:
+    """Take a data set, or its perturbed copies, out of a store."""
+    _echo(api.remove(**given).describe())
+
+
 @_command(options.TrainOptions)
 def train(**given: Any) -> None:
     """Train a detector on a store."""

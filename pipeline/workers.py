@@ -28,6 +28,7 @@ CHILD_ENVIRONMENT = dict.fromkeys(_THREAD_COUNTS, "1") | _KEEP_BUFFERS
 _INTERVAL_SECONDS = 0.5
 _listener: Callable[[], None] | None = None
 _last = 0.0
+_Request = tuple[str, tuple[object, ...], str | None]  # a generator, its arguments and its setup
 
 
 def stall_seconds() -> float:
@@ -62,9 +63,11 @@ class WorkerPool:
             self._idle.append(child)
             self._all.add(child)
 
-    def stream(self, generator: str, *arguments: object) -> Iterator[Any]:
+    def stream(self, generator: str, *arguments: object, setup: str | None = None) -> Iterator[Any]:
         """What `module:function` yields. A DfpipeError passes through; any other failure is a
         TransientError.
+
+        The function that `setup` names is called first. Like the imports, it does not count as a stall.
         """
         with self._lock:
             if self._closed:
@@ -72,7 +75,7 @@ class WorkerPool:
             child = self._idle.pop() if self._idle else _Worker()
             self._all.add(child)
         try:
-            yield from child.stream(generator, arguments, self._stall_seconds)
+            yield from child.stream((generator, arguments, setup), self._stall_seconds)
         finally:
             with self._lock:
                 if child.is_idle:
@@ -104,11 +107,11 @@ class _Worker:
         threading.Thread(target=self._receive, daemon=True).start()
         self.is_idle = True
 
-    def stream(self, generator: str, arguments: tuple[object, ...], stall_seconds: float) -> Iterator[Any]:
+    def stream(self, request: _Request, stall_seconds: float) -> Iterator[Any]:
         assert self._process.stdin
         self.is_idle = False
         with suppress(BrokenPipeError, ValueError):  # its death is reported below
-            _send(self._process.stdin, (generator, arguments))
+            _send(self._process.stdin, request)
         timeout: float = _IMPORT_SECONDS
         while not self.is_idle:
             try:
@@ -151,7 +154,7 @@ def serve(module: str) -> None:
     """
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a library that prints must not reach the pipe
-    requests: queue.Queue[tuple[str, tuple[object, ...]]] = queue.Queue()
+    requests: queue.Queue[_Request] = queue.Queue()
 
     def listen() -> None:
         try:
@@ -170,10 +173,12 @@ def serve(module: str) -> None:
     _send_heartbeats_to(lambda: reply("alive"))
     pkgutil.resolve_name(module)
     while True:
-        name, arguments = requests.get()
+        name, arguments, setup = requests.get()
         generator = pkgutil.resolve_name(name)
-        reply("alive")
         try:
+            if setup:
+                pkgutil.resolve_name(setup)()
+            reply("alive")
             for item in generator(*arguments):
                 reply("item", item)
         except (DfpipeError, TransientError) as error:

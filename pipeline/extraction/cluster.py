@@ -24,12 +24,16 @@ from distributed.system import MEMORY_LIMIT
 from distributed.utils import LoopRunner, silence_logging_cmgr, sync
 from tornado.ioloop import IOLoop
 
+from dfpipe.devices import gpu_memory
 from dfpipe.errors import DfpipeError, TransientError
 from dfpipe.pipeline.extraction.context import JobContext
 from dfpipe.pipeline.workers import WorkerPool, stall_seconds
 from dfpipe.terminal import say
 
 WORKER_BYTES = 1_500_000_000
+# On a GPU a worker also holds torch, and there a context and a batch. Both are estimates, on the safe side.
+_TORCH_BYTES = 1_500_000_000
+_GPU_BYTES = 1_500_000_000
 _JOBS_A_THREAD = 3  # the scheduler holds no more than these, however many videos there are
 _SCHEDULER_LOST = (
     "The Dask scheduler was lost: run the same command again, which keeps what is already stored."
@@ -50,7 +54,7 @@ def on_dask(
             stack.callback(_close_remote_pools, client, work)
             _check_workers(client, work, sample)
         else:
-            count = min(workers or min(CPU_COUNT, max(MEMORY_LIMIT // WORKER_BYTES, 1)), num_jobs)
+            count = min(workers or _default_workers(work), num_jobs)
             client = stack.enter_context(
                 Client(stack.enter_context(_local_cluster(count, loop)), set_as_default=False)
             )
@@ -58,6 +62,16 @@ def on_dask(
             stack.callback(_pools.pop, work.stage.folder)
             stack.callback(_close_pool, work)
         yield partial(_run, client, work)
+
+
+def _default_workers(work: JobContext) -> int:
+    """One for each core, as far as the memory goes, and the GPU's where they use it."""
+    if work.device == "cpu":
+        return max(min(CPU_COUNT, MEMORY_LIMIT // WORKER_BYTES), 1)
+    import torch
+
+    on_gpu = gpu_memory(torch.device("cuda")) // _GPU_BYTES
+    return max(min(CPU_COUNT, MEMORY_LIMIT // (WORKER_BYTES + _TORCH_BYTES), on_gpu), 1)
 
 
 @contextmanager
@@ -158,7 +172,8 @@ def _run_job(function: str, work: JobContext, job: object) -> Any:
     if problem := _version_problem(work):  # a worker may have joined since the check
         return DfpipeError(f"A worker {problem}.")
     try:
-        [result] = _pools.setdefault(work.stage.folder, WorkerPool()).stream(function, work, job)
+        pool = _pools.setdefault(work.stage.folder, WorkerPool())
+        [result] = pool.stream(function, work, job, setup=work.setup)
     except (TransientError, DfpipeError) as error:
         return error
     return result

@@ -14,9 +14,14 @@ class JobContext:
     root: Path  # of the data set
     stage: Staging
     settings: Settings
-    device: Device
+    device: Device  # never "auto"
     face_model: Path | None
     version: str = field(default_factory=lambda: metadata.version("dfpipe"))
+
+    @property
+    def setup(self) -> str | None:
+        """The function that a worker process calls before a job's clock starts."""
+        return "dfpipe.pipeline.spectrum.device:start_gpu" if self.device == "cuda" else None
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from dfpipe.devices import choose_device
 from dfpipe.errors import DfpipeError, TransientError
 from dfpipe.options import ExtractOptions
 from dfpipe.pipeline.extraction import plan
@@ -16,7 +17,6 @@ from dfpipe.pipeline.extraction.executors import open_executor
 from dfpipe.pipeline.extraction.refresh import Catalogue
 from dfpipe.pipeline.faces.model_file import find_model
 from dfpipe.pipeline.masks.extract import JOB, MaskPlan, MaskSummary, already_masked
-from dfpipe.pipeline.spectrum.device import count_gpus
 from dfpipe.pipeline.store import claims, index, listings, root
 from dfpipe.pipeline.store import videos as stored_videos
 from dfpipe.pipeline.store.reader import open_store
@@ -45,7 +45,7 @@ class Extraction:
 
 def extract(options: ExtractOptions) -> Extraction:
     store, dry_run, masks = Path(options.out).absolute(), options.dry_run, options.masks
-    device, splits = options.device, options.split
+    splits = options.split
     settings, perturbations = _settings(store, options), parse_perturbations(options.perturb)
     for file in [] if dry_run else restore_from_spares(store):
         say(f"{file} was damaged, and has been restored from its spare copy.")
@@ -59,8 +59,7 @@ def extract(options: ExtractOptions) -> Extraction:
         store, catalogue.rows, listing, product(entries, variants), options.max_clips, redo=options.redo
     )
     face_model = find_model() if jobs and settings.faces == "insightface" and not dry_run else None
-    if not options.scheduler and device == "cuda":
-        count_gpus(device)
+    device = _settle_device(options.device, options.scheduler, has_work=bool(jobs) and not dry_run)
     for note in listing.notes:
         say(note)
     if not options.redo:
@@ -112,7 +111,7 @@ def bring_up_to_date(
     required: Sequence[Entry],
     max_clips: int | None,
     device: Device,
-    stills: bool = True,
+    stills: bool,
 ) -> None:
     """Saves the listing, extracts again those `entries` whose files have changed, and adds the `required`.
 
@@ -159,7 +158,7 @@ def _run_jobs(catalogue: Catalogue, listing: Listing, jobs: list[plan.Job], devi
     face_model = find_model() if settings.faces == "insightface" else None
     plan.estimate(store, listing.root, jobs).require_room(store)
     with root.open_for_writing(store) as stage:
-        work = JobContext(listing.root, stage, settings, device, face_model)
+        work = JobContext(listing.root, stage, settings, _settle_device(device), face_model)
         catalogue.rows = _extract_videos(work, listing, jobs, ExtractOptions(listing.source))
 
 
@@ -180,7 +179,7 @@ def _tell_of_short_videos(
         )
 
 
-def update_for_training(store: Path, device: Device, *, stills: bool = True) -> Catalogue:
+def update_for_training(store: Path, device: Device, *, stills: bool) -> Catalogue:
     """Makes the store say what the files do. Rows that have joined a user's own training data are
     extracted.
     """
@@ -196,6 +195,16 @@ def update_for_training(store: Path, device: Device, *, stills: bool = True) -> 
             catalogue, listing, entries, required=joined, max_clips=None, device=device, stills=stills
         )
     return catalogue
+
+
+def _settle_device(device: Device, scheduler: str | None = None, *, has_work: bool = True) -> Device:
+    """Where all of a command's spectra are computed, so that their bytes do not depend on the worker.
+
+    A cluster's hosts may differ from this one and from each other, so there only "cuda" takes a GPU.
+    """
+    if scheduler or (device == "auto" and not has_work):
+        return "cuda" if device == "cuda" else "cpu"
+    return "cpu" if choose_device(device) == "cpu" else "cuda"
 
 
 def _execute(

@@ -1,31 +1,32 @@
-"""Which kernel computes a worker's spectra, and how workers share a GPU."""
+"""Adds spectra to a video's clips, all of them with the one kernel that the command has chosen."""
 
-import ctypes.util
-import getpass
-import tempfile
+import pkgutil
 from collections.abc import Iterable, Iterator
-from functools import cache
-from pathlib import Path
 
 import numpy as np
-from filelock import BaseFileLock, FileLock, Timeout
 
-from dfpipe.errors import DfpipeError
+from dfpipe.devices import choose_device, is_out_of_memory
+from dfpipe.errors import TransientError
 from dfpipe.pipeline.spectrum.cpu import spectrum
 from dfpipe.records import Clip, Device, Residual, Still
 
-# Each process on a GPU holds a CUDA context and a batch. Further workers use the CPU kernel.
-WORKERS_PER_GPU = 4
 BATCH_CLIPS = 4
-_held_slots: list[BaseFileLock] = []
+
+
+def start_gpu() -> None:
+    """Loads torch and tries the GPU. A worker does so before its first job, since it takes many seconds."""
+    choose_device("cuda")
+    pkgutil.resolve_name("dfpipe.pipeline.spectrum.gpu")
 
 
 def with_spectra(items: Iterable[Clip | Still], residual: Residual, device: Device) -> Iterator[Clip | Still]:
     """The items in their order, with a spectrum added to each clip."""
-    gpu = claim_gpu_slot(device)
-    for batch in _batches(items, BATCH_CLIPS if gpu else 1):
+    name = choose_device(device)
+    for batch in _batches(items, 1 if name == "cpu" else BATCH_CLIPS):
         clips = [item for item in batch if isinstance(item, Clip)]
-        spectra = _on_gpu([clip.frames for clip in clips], residual, gpu) if gpu and clips else None
+        spectra = (
+            _on_gpu([clip.frames for clip in clips], residual, name) if name != "cpu" and clips else None
+        )
         for place, clip in enumerate(clips):
             values = spectrum(clip.frames, residual=residual) if spectra is None else spectra[place]
             clip.arrays = {**clip.arrays, "spectrum": values}
@@ -43,38 +44,7 @@ def _batches(items: Iterable[Clip | Still], num_clips: int) -> Iterator[list[Cli
     yield batch
 
 
-@cache
-def count_gpus(device: Device) -> int:
-    """Imports torch only where there is a driver for it to find."""
-    found = 0
-    if device != "cpu" and (ctypes.util.find_library("cuda") or ctypes.util.find_library("nvcuda")):
-        import torch
-
-        found = torch.cuda.device_count()
-    if device == "cuda" and not found:
-        raise DfpipeError(
-            "--device cuda needs a GPU that torch can use, and there is none: use --device cpu."
-        )
-    return found
-
-
-@cache
-def claim_gpu_slot(device: Device) -> str | None:
-    """A torch device, this process's until it ends. Slots are counted for the whole host."""
-    gpus = count_gpus(device)
-    for slot in range(gpus * WORKERS_PER_GPU):
-        lock = FileLock(Path(tempfile.gettempdir(), f"dfpipe-gpu-{getpass.getuser()}-{slot}.lock"))
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            continue
-        _held_slots.append(lock)
-        return f"cuda:{slot % gpus}"
-    return None
-
-
-def _on_gpu(clips: list[np.ndarray], residual: Residual, gpu: str) -> np.ndarray | None:
-    """None where another program has filled the GPU."""
+def _on_gpu(clips: list[np.ndarray], residual: Residual, gpu: str) -> np.ndarray:
     import torch
 
     from dfpipe.pipeline.spectrum.gpu import spectrum_torch
@@ -82,6 +52,7 @@ def _on_gpu(clips: list[np.ndarray], residual: Residual, gpu: str) -> np.ndarray
     try:
         return spectrum_torch(torch.from_numpy(np.stack(clips)).to(gpu), residual=residual).cpu().numpy()
     except RuntimeError as error:
-        if "out of memory" not in str(error):  # a context that does not fit is no OutOfMemoryError
+        if not is_out_of_memory(error):
             raise
-        return None
+        # The CPU's kernel rounds differently, so falling back to it would make the bytes a matter of luck.
+        raise TransientError("the GPU's memory is full: use fewer --workers, or --device cpu") from None

@@ -65,7 +65,7 @@ def remove(options: RemoveOptions) -> Removal:
         has = sorted({key[2] for key in index.read(store) if key[0] == dataset and key[2]})
         remedy = f"choose from {', '.join(has)}" if has else "it has no perturbed copies at all"
         raise DfpipeError(f"{store} has no videos of {dataset} under {abbreviate(asked)}: {remedy}.")
-    if not (options.yes or click.confirm(printable(plan.removal().question()), err=True)):
+    if not (options.yes or _is_confirmed(plan.removal())):
         return Removal(store, dataset, asked, 0, 0, 0)
 
     parts = {claims.part_name(dataset, it) for it in asked or ["", *_ALL_PERTURBATIONS]}
@@ -80,6 +80,15 @@ def remove(options: RemoveOptions) -> Removal:
         removal = plan.removal()
         plan.carry_out(stage)
     return replace(removal, is_done=True)
+
+
+def _is_confirmed(removal: Removal) -> bool:
+    try:
+        return click.confirm(printable(removal.question()), err=True)
+    except click.Abort:  # Ctrl-C, or a script with nobody to answer
+        raise DfpipeError(
+            "Nothing was removed, since no answer came: add --yes to skip the question."
+        ) from None
 
 
 def _stored_name(store: Path, typed: str) -> str:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from dfpipe.detector.threshold import Calibration
     from dfpipe.files import PathLike
     from dfpipe.pipeline.extraction.run import Extraction
+    from dfpipe.pipeline.store.remove import Removal
     from dfpipe.pipeline.store.summary import StoreInfo
     from dfpipe.records import Device
 
@@ -84,6 +85,24 @@ def info(given: options.InfoOptions) -> StoreInfo:
     from dfpipe.pipeline.store.summary import describe_store
 
     return describe_store(given)
+
+
+@_takes(options.RemoveOptions)
+def remove(given: options.RemoveOptions) -> Removal:
+    """Take a data set, or its perturbed copies, out of a store. It asks first, unless `yes` is given.
+
+    Pixels that another data set in the store uses stay, and your own video files are never touched.
+
+    Returns:
+        A record with `num_videos`, the `num_bytes` freed, and `is_done`, which is false if you said no.
+
+    Raises:
+        DfpipeError: The store has no such videos, another command is extracting them, or the question
+            got no answer.
+    """
+    from dfpipe.pipeline.store.remove import remove
+
+    return remove(given)
 
 
 @_takes(options.TrainOptions)

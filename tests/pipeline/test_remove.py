@@ -1,5 +1,6 @@
 """`dfpipe remove`: what it frees, what it spares, and that a kill or another command does no harm."""
 
+import re
 import shutil
 import threading
 from pathlib import Path
@@ -9,9 +10,9 @@ from click.testing import CliRunner
 from videos import encode, swaying
 
 import dfpipe
-from dfpipe.options import RemoveOptions
+from dfpipe import remove
+from dfpipe.cli import main
 from dfpipe.pipeline.store import claims, index
-from dfpipe.pipeline.store import remove as removing
 from dfpipe.pipeline.store.staging import Staging, open_staging
 
 STORE = Path("store.zarr")
@@ -19,10 +20,6 @@ STORE = Path("store.zarr")
 
 def extract(dataset, **options):
     return dfpipe.extract(dataset, workers=0, faces="cascade", **options)
-
-
-def remove(dataset, **options):
-    return removing.remove(RemoveOptions(dataset, **options))
 
 
 @pytest.fixture(scope="module")
@@ -67,13 +64,19 @@ def test_perturbed_copies_go_alone_and_can_be_made_again():
     assert len(extract("both", perturb="blur:1").videos) == 2 and state()[1] == 4
 
 
-@pytest.mark.parametrize(("answer", "folders"), [("n\n", 4), ("y\n", 1)])
-def test_it_asks_first(answer, folders):
-    with CliRunner().isolation(answer) as (_, _, output):
-        described = remove("both").describe()
-        asked = output.getvalue().decode()
-    assert "Removing 4 videos of both" in asked and " kB" in asked
-    assert described.startswith("Removed 4 videos" if folders == 1 else "Nothing was removed")
+@pytest.mark.parametrize(
+    ("flags", "answer", "said", "folders"),
+    [
+        ([], "n\n", "Nothing was removed.", 4),
+        ([], "", "add --yes", 4),
+        ([], "y\n", "Removed 4 videos of both", 1),
+        (["--yes", "--perturb=blur:1"], "", "Removed 2 videos of both under blur:1", 2),
+    ],
+)
+def test_the_command_says_how_much_and_asks_first(flags, answer, said, folders):
+    result = CliRunner().invoke(main, ["remove", "--dataset=both", *flags], answer, catch_exceptions=False)
+    assert bool(re.search(r"Removing 4 videos of both .* frees [\d.]+ kB", result.stderr)) == (not flags)
+    assert said in result.output and result.exit_code == (not (flags or answer))
     assert state()[1] == folders
 
 

@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from stores import make_clip
 
 import dfpipe
+from dfpipe.errors import TransientError
 from dfpipe.pipeline.spectrum import device as spectrum_device
 from dfpipe.pipeline.spectrum.gpu import spectrum_torch
 
@@ -61,18 +62,21 @@ def test_the_torch_kernel_equals_the_opencv_one(residual, device):
 
 
 def test_batches_for_a_device_keep_each_clips_spectrum(monkeypatch):
-    monkeypatch.setattr(spectrum_device, "claim_gpu_slot", lambda _: "cpu")
+    monkeypatch.setattr(spectrum_device, "choose_device", lambda _: "cpu:0")  # torch's kernel, with no GPU
     clips = [make_clip(noise(seed), residual="signed") for seed in range(6)]
-    for clip in spectrum_device.with_spectra(clips, "wrapped", "auto"):
+    assert list(spectrum_device.with_spectra(clips, "wrapped", "cuda")) == clips
+    for clip in clips:
         np.testing.assert_allclose(clip.spectrum, dfpipe.spectrum(clip.frames), rtol=2e-3, atol=1e-4)
 
 
-def test_workers_past_the_seats_of_each_gpu_use_the_cpu(monkeypatch, tmp_path):
-    monkeypatch.setattr(spectrum_device, "count_gpus", lambda _: 2)
-    monkeypatch.setattr(spectrum_device, "_held_slots", [])
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    seats = [spectrum_device.claim_gpu_slot.__wrapped__("auto") for _ in range(9)]
-    assert seats == ["cuda:0", "cuda:1"] * 4 + [None]
+def test_a_full_gpu_fails_the_video_for_now_and_never_changes_its_kernel(monkeypatch):
+    def full(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    monkeypatch.setattr(spectrum_device, "choose_device", lambda _: "cpu:0")
+    monkeypatch.setattr("dfpipe.pipeline.spectrum.gpu.spectrum_torch", full)
+    with pytest.raises(TransientError, match="--device cpu"):
+        list(spectrum_device.with_spectra([make_clip(noise(0))], "wrapped", "cuda"))
 
 
 @pytest.mark.parametrize("frames", [noise(0)[:16], noise(0).astype(np.float32), noise(0)[..., 0]])

@@ -52,6 +52,7 @@ def report(options: ReportOptions) -> Report:
 
     for place, (path, settings) in enumerate(stores.items()):
         _create(path, settings)
+        stills = any("stills" in run.inputs and _store_of(run, stores) == path for run in runs)
         for selection, listings in test_sets:
             paths = {entry.path for entry in selection.entries}
             entries = [entry for entry in listings[place].entries if entry.path in paths]
@@ -62,8 +63,14 @@ def report(options: ReportOptions) -> Report:
                 required=entries,
                 max_clips=selection.max_clips,
                 device=options.device,
+                stills=stills,
             )
     return build_report(runs, [open_store(path) for path in stores], selections, options, files)
+
+
+def _store_of(run: Run, stores: dict[Path, Settings]) -> Path:
+    """A run reads the first store that suits it."""
+    return next(path for path, settings in stores.items() if run.accepts(settings))
 
 
 def _given_stores(runs: Sequence[Run], paths: Sequence[Path]) -> dict[Path, Settings]:
@@ -75,7 +82,7 @@ def _given_stores(runs: Sequence[Run], paths: Sequence[Path]) -> dict[Path, Sett
             if not vacant:
                 run.require_settings(next(iter(stores.values())))
             stores[vacant.pop(0)] = run.settings
-        used.add(next(path for path, settings in stores.items() if run.accepts(settings)))
+        used.add(_store_of(run, stores))
     return {path: settings for path, settings in stores.items() if path in used}
 
 
