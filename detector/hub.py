@@ -49,9 +49,7 @@ def fetch(
 
 
 def fetch_checked(file: HubFile) -> Path:
-    """As `fetch`, with the hash checked. That takes a second, so it is done again only if the file
-    changes.
-    """
+    """Fetches the file and checks its hash. That takes a second, so an unchanged file is checked once."""
     notice = f"Downloading {file.repository} from Hugging Face, once: {decimal(file.num_bytes)}. {file.terms}"
     path = fetch(file.repository, file.name, file.revision, notice=notice)
     status = path.stat()

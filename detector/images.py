@@ -19,9 +19,7 @@ def decode_jpeg(data: bytes) -> np.ndarray:
 
 
 def encode_animation(frames: np.ndarray, seconds: float) -> bytes:
-    """A WebP that plays uint8 RGB frames in a loop of that length. Unlike a video, any browser shows it in an
-    img.
-    """
+    """A WebP that loops over uint8 RGB frames. Unlike a video, any browser shows it as a picture."""
     from PIL import Image
 
     first, *rest = map(Image.fromarray, frames)

@@ -51,9 +51,7 @@ def describe_quality(quality: float | None) -> str:
 
 
 def _detail(image: np.ndarray) -> float:
-    """Shrinking takes the fine edges, held against those two octaves coarser. Coding takes the skin's
-    grain.
-    """
+    """Measures the fine edges, which shrinking removes, and the grain of the skin, which coding removes."""
     gray = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(np.float32)
     blurred = [gray, *(cv2.GaussianBlur(gray, (0, 0), sigma) for sigma in (0.7, 1.4, 2.8, 5.6))]
     # The edge of a black border would count as detail.

@@ -1,6 +1,4 @@
-"""A run folder's life: who may write it, what in it is dfpipe's, and how a new run takes an old one's
-place.
-"""
+"""Locking a run's folder, knowing which of its files are dfpipe's, and replacing an old run safely."""
 
 import json
 import os
@@ -59,9 +57,7 @@ def is_unused(folder: Path) -> bool:
 
 
 def place_for_run(folder: Path, *, overwrite: bool) -> Path:
-    """Where to make the run for `folder`: there, or out of the way of a finished run that it is to
-    replace.
-    """
+    """Where to make the run: in `folder`, or out of the way of a finished run that it will replace."""
     if not folder.exists() or is_unused(folder):
         return folder
     if not is_run(folder):
@@ -122,9 +118,7 @@ def discard_if_unused(folder: Path) -> None:
 
 @contextmanager
 def reserving(folder: Path, num_bytes: int) -> Iterator[None]:
-    """Holds the room that the finished run will need, so that a disk that fills meanwhile does not
-    lose it.
-    """
+    """Reserves the disk space of the finished run, so that a disk that fills meanwhile cannot lose it."""
     reserve = folder / f".reserve{PARTIAL}"
     try:
         with writing_to(folder):

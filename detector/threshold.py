@@ -66,9 +66,7 @@ def stretches(person: Sequence[SampleScore], seconds: float) -> Iterator[Stretch
 
 
 def peak(samples: Sequence[SampleScore], seconds: float) -> float:
-    """The highest stretch of any person. It is never below the video's score, so one threshold serves
-    both.
-    """
+    """The highest stretch of any person. It is never below the video's score, so they share a threshold."""
     people = by_person(samples).values()
     return max(
         *map(mean_score, people), *(it.score for person in people for it in stretches(person, seconds))
@@ -132,9 +130,7 @@ class GenuineVideo(ScoredVersion):
 
 
 class ReportedRate(BaseModel):
-    """What others measured at one threshold on a person's mean, for a detector that we cannot run
-    ourselves.
-    """
+    """What others measured at one threshold on a person's mean, for a detector that we cannot measure."""
 
     threshold: float
     genuine: tuple[int, int]  # above the threshold, and in all
@@ -191,9 +187,7 @@ class Calibration(BaseModel):
         return (1 - CONFIDENCE) / self.checkpoints
 
     def times(self, samples: Sequence[SampleScore], seconds: float) -> float:
-        """How many times the chances of a false alarm those samples have, beside a usual calibration
-        video.
-        """
+        """The samples' chances of a false alarm, as a multiple of a usual calibration video's."""
         if seconds not in self._usual_chances:
             self._usual_chances[seconds] = median(
                 [chances(video.clips, seconds) for video in self.videos] or [1]
@@ -203,9 +197,7 @@ class Calibration(BaseModel):
     def operating_point(
         self, false_alarms: float | None = None, *, times: float = 1, kind: Kind | None = None
     ) -> OperatingPoint:
-        """The threshold for a video like the calibration's own, or for one of that `kind` with `times` the
-        chances.
-        """
+        """The threshold for a face of that `kind`, with `times` the usual chances of a false alarm."""
         asked, kind = false_alarms or self.false_alarms, kind or Kind()
         if self.reported:
             thresholds, count = np.array([it.threshold for it in self.reported]), self.reported[0].genuine[1]
@@ -354,9 +346,7 @@ class Calibration(BaseModel):
 
 
 def _of_quality(versions: Sequence[ScoredVersion], quality: float | None) -> list[ScoredVersion]:
-    """A video's versions of about that quality, the nearest first. Failing those, its best one that is
-    worse.
-    """
+    """A video's versions of about that quality, the nearest first, or else its best one that is worse."""
     if quality is None or versions[0].quality is None:
         return [versions[0]]
     gaps = [(it.quality - quality, it) for it in versions if it.quality is not None]
@@ -373,9 +363,7 @@ class _Versioned(BaseModel):
 
 
 def load_calibration(run: Run) -> Calibration | None:
-    """None where the run has no threshold. For a ready detector, the user's own comes before the shipped
-    one.
-    """
+    """The run's calibration, if it has one. For a ready detector, the user's own comes first."""
     path = next(
         filter(Path.exists, (folder / CALIBRATION_FILE for folder in (run.own_folder, run.path))), None
     )

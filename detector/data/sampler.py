@@ -135,9 +135,7 @@ class BatchSampler:
         return sample, replace(sample, video=stand_ins[random.integers(len(stand_ins))])
 
     def _perturbed(self, samples: Sequence[Sample]) -> Sequence[Sample]:
-        """For a share of the draws, the same samples from copies under one perturbation that all of them
-        have.
-        """
+        """Swaps a share of the draws for their copies, under one perturbation that all of them have."""
         if not self._copies:
             return samples
         random = np.random.default_rng([samples[0].seed, 2])

@@ -1,6 +1,4 @@
-"""Changes to a training still's pixels: made-up fakes, and the augmentation that real and fake stills
-share.
-"""
+"""Made-up fakes from training stills, and the augmentation that real and fake stills share."""
 
 from typing import Literal
 
@@ -20,9 +18,7 @@ _GRID = np.dstack(np.meshgrid(*2 * [np.arange(STILL_SIZE, dtype=np.float32)]))
 
 
 def forge_still(image: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """A self-blended fake (SBI, CVPR 2022): the face is replaced by a warped, recoloured and resampled
-    copy.
-    """
+    """A self-blended fake (SBI, CVPR 2022), whose face is a warped, recoloured and resampled copy."""
     copy = _resampled(_recoloured(_warped(image, random), random), random, 55, 205)
     if random.random() < 0.25:
         copy = _sharpened(copy, random)

@@ -1,6 +1,4 @@
-"""The models, by name. A new one is a file or a package here with a subclass of `base.Model`, and a line
-below.
-"""
+"""The models, by name. A new one is a subclass of `base.Model` in this folder, and a line below."""
 
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING

@@ -25,9 +25,7 @@ REPORTS_FOLDER = Path("reports")  # for what has no run folder of the user's to 
 
 
 def prepare_folder(runs: Sequence[Run], files: Sequence[ScoreFile], options: ReportOptions) -> Path:
-    """Makes the report's folder. Call it before the slow work, since it refuses to overwrite a user's
-    file.
-    """
+    """Makes the report's folder. Call it before the slow work, since it may refuse to overwrite a file."""
     if options.out:
         folder = Path(options.out)
     elif runs and not runs[0].ready and os.access(runs[0].path, os.W_OK):

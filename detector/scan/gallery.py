@@ -1,6 +1,4 @@
-"""Pictures that are gathered while a video is decoded, since the page knows only afterwards which it
-needs.
-"""
+"""Gathers pictures while a video is decoded, since only afterwards is it known which the page needs."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence

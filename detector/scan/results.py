@@ -74,9 +74,7 @@ class Finding(Judgement):
 
 @dataclass(frozen=True, kw_only=True)
 class ScanResult(Judgement):
-    """The verdict on one file. Its numbers are those of the detector that decided, but the rate is for
-    all.
-    """
+    """The verdict on one file, with the deciding detector's numbers and the false-alarm rate of them all."""
 
     path: str
     summary: str = ""  # one paragraph to quote

@@ -74,9 +74,7 @@ def score_videos(
     pictures: bool = False,
     decoders: int = 1,
 ) -> Iterator[ScoredVideo]:
-    """Scores each file, as it is or under a perturbation, in order. Up to `decoders` are read side by
-    side.
-    """
+    """Scores each file in order, as it is or perturbed. Up to `decoders` files are read at once."""
     sizes = [_size(path) for path, _ in jobs]  # the best guess at a video's work that needs no opening
     with (
         ThreadPoolExecutor(1) as loader,

@@ -13,9 +13,7 @@ _MOST_NAMED = 6
 
 
 def summarise(result: ScanResult) -> str:
-    """What was found, in whom and when, how often genuine videos get that result, and what was not
-    checked.
-    """
+    """Says what was found, in whom and when, how often genuine videos get that, and what was left out."""
     what = "picture" if result.facts and result.facts.is_picture else "video"
     start = f"An automatic check of the faces in {Path(result.path).name}"
     judged = [face for face in result.faces if face.score is not None]

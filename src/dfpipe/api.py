@@ -1,6 +1,4 @@
-"""The public functions. Each takes its command's options as keywords, and hands them to the code that
-works.
-"""
+"""The public functions. Each takes its command's options as keywords, and hands them on."""
 
 from __future__ import annotations
 
@@ -32,9 +30,7 @@ Result = TypeVar("Result")
 def _takes(
     declared: Callable[Keywords, options.Options],
 ) -> Callable[[Callable[[Any], Result]], Callable[Keywords, Result]]:
-    """Gives a function of an options class that class's signature, and documents each option in its
-    docstring.
-    """
+    """Gives a function the signature of an options class, and adds each option to its docstring."""
 
     def decorate(function: Callable[[Any], Result]) -> Callable[Keywords, Result]:
         @wraps(function)

@@ -32,15 +32,11 @@ class VideoError(DfpipeError):
 
 
 class TransientError(Exception):
-    """JobContext on one video failed in a way that may not be the video's fault, and so is worth trying
-    again.
-    """
+    """Work on one video failed in a way that may not be the video's fault, so it is worth a new try."""
 
 
 class BugError(TransientError):
-    """A fault of dfpipe's own while it worked on one video. The first argument sums up the second, a
-    traceback.
-    """
+    """A fault in dfpipe itself on one video. Its arguments are a summary and the traceback."""
 
     def __str__(self) -> str:
         return f"an error in dfpipe ({self.args[0]}), whose traceback is in {error_log()}"

@@ -48,9 +48,7 @@ def file_sha256(path: Path) -> str:
 
 @contextmanager
 def writing_to(path: Path, *, then: str = "run the same command again") -> Iterator[None]:
-    """Turns a failure to write into a sentence that names the path. `then` is what to do once it is
-    mended.
-    """
+    """Turns a failed write into a sentence that names the path. `then` says what to do afterwards."""
     try:
         yield
     except OSError as error:
@@ -118,9 +116,7 @@ class SpillFile:
 
 
 class OutputFolder:
-    """A folder in which dfpipe's results may lie beside the user's files. A ledger of hashes tells them
-    apart.
-    """
+    """A folder where results may lie beside the user's files. A ledger of hashes tells them apart."""
 
     def __init__(self, path: Path) -> None:
         self.path = path

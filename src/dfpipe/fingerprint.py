@@ -68,9 +68,7 @@ class TraceBuilder:
 
 
 def _look_and_movement(crops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean crop, tiny, and six numbers for each step from frame to frame, by Lucas and Kanade's
-    equation.
-    """
+    """A tiny mean crop, and six numbers of motion for each frame, by Lucas and Kanade's method."""
     sparse = cv2.resize(crops.reshape(-1, CROP_SIZE, 3), None, fx=0.25, fy=0.25)
     gray: np.ndarray = cv2.cvtColor(sparse, cv2.COLOR_RGB2GRAY).astype(np.float32)
     gray = cv2.resize(gray, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA).reshape(-1, _SIDE, _SIDE)
@@ -197,9 +195,7 @@ def _units(values: Sequence[ArrayLike | None], size: int) -> np.ndarray:
 def _likenesses(
     pictures: np.ndarray, known: np.ndarray, side: int, least: float
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """For each picture that comes that close to a known one, as it is or mirrored, its correlation with
-    each.
-    """
+    """The correlations of each picture that comes that close to a known one, as it is or mirrored."""
     step = max(1, _BLOCK // max(len(known), 256))
     for start in range(0, len(pictures), step):
         block = pictures[start : start + step]
