@@ -45,7 +45,13 @@ _pools: dict[Path, WorkerPool] = {}  # on a worker, by each command's staging fo
 
 @contextmanager
 def on_dask(
-    work: JobContext, sample: str, *, workers: int | None, scheduler: str | None, num_jobs: int
+    work: JobContext,
+    sample: str,
+    pool: WorkerPool,
+    *,
+    workers: int | None,
+    scheduler: str | None,
+    num_jobs: int,
 ) -> Iterator[partial[Iterator[tuple[Any, Any]]]]:
     with ExitStack() as stack:
         loop = stack.enter_context(_event_loop())
@@ -58,7 +64,7 @@ def on_dask(
             client = stack.enter_context(
                 Client(stack.enter_context(_local_cluster(count, loop)), set_as_default=False)
             )
-            _pools[work.stage.folder] = WorkerPool()
+            _pools[work.stage.folder] = pool
             stack.callback(_pools.pop, work.stage.folder)
             stack.callback(_close_pool, work)
         yield partial(_run, client, work)

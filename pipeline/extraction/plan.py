@@ -141,11 +141,14 @@ class Estimate:
             )
 
 
-def estimate(store: Path, root: Path, jobs: list[Job]) -> Estimate:
+def estimate(store: Path, root: Path, jobs: list[Job], pool: WorkerPool) -> Estimate:
+    """Headers are read in the pool, since one can hang or crash a demuxer too."""
     old_clips = [job.previous.num_clips for job in jobs if job.previous and job.adds_stills]
     jobs = [job for job in jobs if job.needs_space]
     paths = list(dict.fromkeys(job.path for job in jobs))
-    lengths = _sample_lengths([root / path for path in paths[:: math.ceil(len(paths) / _SAMPLE_VIDEOS) or 1]])
+    lengths = _sample_lengths(
+        [root / path for path in paths[:: math.ceil(len(paths) / _SAMPLE_VIDEOS) or 1]], pool
+    )
     clips_by_limit = {
         limit: fmean(min(frames // CLIP_FRAMES, limit or math.inf) for frames in lengths or [_USUAL_FRAMES])
         for limit in {job.max_clips for job in jobs}
@@ -164,10 +167,10 @@ def estimate(store: Path, root: Path, jobs: list[Job]) -> Estimate:
     )
 
 
-def _sample_lengths(files: list[Path]) -> list[int]:
+def _sample_lengths(files: list[Path], pool: WorkerPool) -> list[int]:
     lengths: list[int] = []
     if files:
-        with WorkerPool() as pool, suppress(TransientError):  # a header can hang or crash a demuxer too
+        with suppress(TransientError):
             for frames in pool.stream(f"{__name__}:_header_lengths", files):
                 lengths.append(frames)
     return lengths

@@ -23,9 +23,11 @@ from dfpipe.pipeline.store.reader import open_store
 from dfpipe.pipeline.store.staging import Staging
 from dfpipe.pipeline.store.verify import restore_from_spares
 from dfpipe.pipeline.video.perturbations import parse_perturbations
+from dfpipe.pipeline.workers import WorkerPool
 from dfpipe.records import EXTRACTOR, Device, Entry, Listing, Settings, Video
 from dfpipe.terminal import abbreviate, progress, say
 
+_JOB = "dfpipe.pipeline.extraction.job:extract_video"
 _SAVE_SECONDS = 10
 _LEARNING = ("train", "val")
 _ADDING_STILLS = "Adding stills to {} older videos of {}, whose clips stay as they are."
@@ -44,6 +46,11 @@ class Extraction:
 
 
 def extract(options: ExtractOptions) -> Extraction:
+    with WorkerPool() as pool:
+        return _extract(options, pool)
+
+
+def _extract(options: ExtractOptions, pool: WorkerPool) -> Extraction:
     store, dry_run, masks = Path(options.out).absolute(), options.dry_run, options.masks
     splits = options.split
     settings, perturbations = _settings(store, options), parse_perturbations(options.perturb)
@@ -64,7 +71,7 @@ def extract(options: ExtractOptions) -> Extraction:
         say(note)
     if not options.redo:
         _tell_of_short_videos(catalogue, listing, product(entries, variants), options.max_clips)
-    estimate, num_old = plan.estimate(store, listing.root, jobs), sum(job.adds_stills for job in jobs)
+    estimate, num_old = plan.estimate(store, listing.root, jobs, pool), sum(job.adds_stills for job in jobs)
     result = Extraction(
         store, listing.name, len(entries) * len(variants), len(jobs), estimate, [], None, num_old
     )
@@ -85,7 +92,7 @@ def extract(options: ExtractOptions) -> Extraction:
         if num_old:
             say(_ADDING_STILLS.format(num_old, listing.name))
         work = JobContext(listing.root, stage, settings, device, face_model)
-        rows = _extract_videos(work, listing, jobs, options)
+        rows = _extract_videos(work, listing, jobs, options, pool)
         if options.redo:
             _remove_replaced(stage, listing.name, rows)
     paths = {entry.path for entry in entries}
@@ -156,10 +163,11 @@ def _add_stills(catalogue: Catalogue, listing: Listing, by_path: dict[str, Entry
 def _run_jobs(catalogue: Catalogue, listing: Listing, jobs: list[plan.Job], device: Device) -> None:
     store, settings = catalogue.store, root.read_settings(catalogue.store)
     face_model = find_model() if settings.faces == "insightface" else None
-    plan.estimate(store, listing.root, jobs).require_room(store)
-    with root.open_for_writing(store) as stage:
-        work = JobContext(listing.root, stage, settings, _settle_device(device), face_model)
-        catalogue.rows = _extract_videos(work, listing, jobs, ExtractOptions(listing.source))
+    with WorkerPool() as pool:
+        plan.estimate(store, listing.root, jobs, pool).require_room(store)
+        with root.open_for_writing(store) as stage:
+            work = JobContext(listing.root, stage, settings, _settle_device(device), face_model)
+            catalogue.rows = _extract_videos(work, listing, jobs, ExtractOptions(listing.source), pool)
 
 
 def _tell_of_short_videos(
@@ -208,25 +216,29 @@ def _settle_device(device: Device, scheduler: str | None = None, *, has_work: bo
 
 
 def _execute(
-    work: JobContext, function: str, jobs: Sequence[Any], options: ExtractOptions
+    work: JobContext,
+    function: str,
+    jobs: Sequence[Any],
+    options: ExtractOptions,
+    pool: WorkerPool | None = None,
 ) -> Generator[tuple[Any, Any]]:
     if jobs:
         sample = next((job.path for job in jobs if (work.root / job.path).exists()), ".")
         with open_executor(
-            work, sample, workers=options.workers, scheduler=options.scheduler, num_jobs=len(jobs)
+            work, sample, workers=options.workers, scheduler=options.scheduler, num_jobs=len(jobs), pool=pool
         ) as run:
             yield from run(function, jobs)
 
 
 def _extract_videos(
-    work: JobContext, listing: Listing, jobs: list[plan.Job], options: ExtractOptions
+    work: JobContext, listing: Listing, jobs: list[plan.Job], options: ExtractOptions, pool: WorkerPool
 ) -> dict[index.Key, index.IndexRow]:
     """Returns the whole index as it then stands."""
     for perturbation in {job.perturbation for job in jobs}:
         claims.claim(work.stage, claims.part_name(listing.name, perturbation))
     if not listings.exists(work.stage.store, listing.name):  # it was removed while this command planned
         listings.write(work.stage, listing)
-    with closing(_execute(work, "dfpipe.pipeline.extraction.job:extract_video", jobs, options)) as results:
+    with closing(_execute(work, _JOB, jobs, options, pool)) as results:
         _record(work.stage, listing.name, len(jobs), results)
     return _remove_outdated(work.stage, listing.name, jobs, index.compact(work.stage))
 

@@ -183,6 +183,15 @@ def test_a_crash_or_a_hang_fails_only_its_job_and_a_passing_one_fails_none(tmp_p
     assert "yield 1 / (name" in Path(str(results["bug"]).rpartition(" is in ")[2]).read_text()
 
 
+def test_one_video_takes_one_child_and_no_dask(videos, tmp_path, monkeypatch):
+    (tmp_path / "one.csv").write_text(f"path\n{videos}/real/r.mp4\n")
+    started, popen = [], subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: started.append(popen(*a, **k)) or started[-1])
+    monkeypatch.setitem(sys.modules, "dfpipe.pipeline.extraction.cluster", None)
+    [video] = dfpipe.extract(tmp_path / "one.csv", out=tmp_path / "store", faces="cascade").videos
+    assert video.num_clips == 2 and len(started) == 1 and started[0].poll() is not None
+
+
 def test_children_are_kept_between_calls_and_end_with_their_pool():
     before = set(psutil.Process().children())
     with WorkerPool() as children:
