@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DEVICE ?= cuda
 
-.PHONY: demo test install
+.PHONY: demo test test-gpu install
 
 demo: .venv/installed
 	$(BIN)/dfpipe demo
@@ -11,6 +12,11 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist loadfile
+
+# Holds every GPU path against the CPU's results, and times it. DEVICE=cpu runs the same code with no GPU.
+test-gpu: .venv/installed-dev
+	DFPIPE_TEST_DEVICE=$(DEVICE) $(BIN)/pytest tests/gpu tests/pipeline/test_spectrum.py; tests=$$?; \
+	$(BIN)/python benchmarks/gpu.py --device $(DEVICE) && exit $$tests
 
 install: .venv/installed
 

@@ -1,18 +1,20 @@
-"""A model's fast form beside the plain network (Conv3d, BatchNorm apart, fp32), taken in turn in one run.
+"""Each model's fast form on a CPU beside its plain network, which has 3D convolutions and separate BatchNorm.
 
-    python benchmarks/models.py                # PwTF and FTCN: scoring, and PwTF's training step
-    python benchmarks/models.py --threads 2 --model pwtf
+    python benchmarks/models.py                # scoring with PwTF, FTCN and LTTD, and PwTF's training step
+    python benchmarks/models.py --threads 2 --model pwtf --only training
 
-Weights are random and at the paper's size. One thread is timed in CPU seconds, and more by the clock.
-For a GPU, see gpu.py.
+Weights are random and at the paper's size, and the two forms take turns in one run. One thread is timed in
+CPU seconds, and more by the clock. For a GPU, see gpu.py.
 """
 
 import copy
 import multiprocessing
+import runpy
 import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from itertools import cycle, islice
 from pathlib import Path
 
 import click
@@ -20,8 +22,10 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from dfpipe.detector.inference import Predictor, load_detector
+from dfpipe.detector.inference import Predictor, load_detector, to_tensor
 from dfpipe.detector.models import model_class
+from dfpipe.detector.models.lttd.model import Lttd
+from dfpipe.detector.numerics import full_precision
 from dfpipe.detector.runs import Run, publish_run
 from dfpipe.detector.training.distributed import DistributedContext
 from dfpipe.detector.training.step import TrainStep
@@ -29,6 +33,7 @@ from dfpipe.detector.weights import load_model, save_weights
 from dfpipe.records import Settings
 
 CPU = torch.device("cpu")
+PLAIN_LTTD = Path(__file__).parents[1] / "tests/helpers/lttd_plain.py"
 
 
 def random_sample(seed=0):
@@ -40,11 +45,10 @@ def random_sample(seed=0):
     }
 
 
-def random_batch(size, device):
-    samples = [random_sample(seed) for seed in range(size)]
-    batch = {name: torch.tensor(np.stack([it[name] for it in samples])) for name in samples[0]}
-    batch |= {
-        "spectrum": batch["spectrum"].float(),
+def random_batch(model, size, device):
+    samples = [random_sample(seed) for seed in range(min(size, 16))]
+    arrays = {name: np.stack([it[name] for it in islice(cycle(samples), size)]) for name in model.inputs}
+    batch = {name: to_tensor(array, device) for name, array in arrays.items()} | {
         "label": torch.arange(size).remainder(2).float(),
         "seed": torch.arange(size),
         "mask": torch.zeros(size, 32, 14, 14),
@@ -60,6 +64,8 @@ def random_model(name, size="paper"):
     for parameter in model.parameters():
         if not parameter.any():  # layers that start at zero would hide a difference in all before them
             torch.nn.init.normal_(parameter, std=0.2 if parameter.ndim == 1 else 0.01)
+    if isinstance(model, Lttd):  # as before training, or its gates would hardly depend on the pixels
+        model.adapt(random_batch(model, 1, CPU))
     return model.eval()
 
 
@@ -97,43 +103,56 @@ def memory_of_scoring(folder):
     return peak_gigabytes()
 
 
+def plain_scorer(model, device):
+    """A function from samples to their logits, by the model's plain network."""
+    model = copy.deepcopy(model).to(device)
+    if not isinstance(model, Lttd) or model.config.detail:
+        return scorer(Predictor(model, device))
+    # LTTD's own definition is already arranged for speed. The tests have it as its paper reads.
+    plain_logit = runpy.run_path(str(PLAIN_LTTD))["plain_logit"]
+
+    def score(samples):
+        with torch.inference_mode(), full_precision(device):
+            return np.array([plain_logit(model, to_tensor(it["frames"], device)).item() for it in samples])
+
+    return score
+
+
+def scorer(predictor):
+    return lambda samples: np.array(
+        [it["logit"] for it in predictor.predict(samples, predictor.model.inputs)]
+    )
+
+
 def scoring(run, repeats):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
         memory = fresh.submit(memory_of_scoring, run.path).result()
-    unfolded, detector = Predictor(load_model(run), CPU), load_detector(run, device="cpu")
+    plain, fast = plain_scorer(load_model(run), CPU), scorer(load_detector(run, device="cpu"))
     side, samples = 2048, [random_sample()]
     matrix = torch.randn(side, side)
-
-    def plain():
-        return next(unfolded.predict(samples, run.inputs))["logit"]
-
-    def fast():
-        return next(detector.predict(samples, run.inputs))["logit"]
-
     with FlopCounterMode(display=False) as counter:
-        difference = plain()
-    difference, gflop = abs(difference - fast()), counter.get_total_flops() / 1e9
-    slow, quick, product = median_seconds([plain, fast, lambda: matrix @ matrix], repeats)
+        expected = plain(samples)
+    difference, gflop = abs(expected - fast(samples)).item(), counter.get_total_flops() / 1e9
+    forms = [lambda: plain(samples), lambda: fast(samples), lambda: matrix @ matrix]
+    slow, quick, product = median_seconds(forms, repeats)
     rate = 2 * side**3 / product / 1e9
-    print(f"{run.model}, scoring a clip: {gflop:.0f} GFLOP; the matrix product runs at {rate:.0f} GFLOPS")
-    for name, seconds in (("plain", slow), ("fast", quick)):
-        achieved = gflop / seconds
-        print(f"  {name:5} {1000 * seconds:7.1f} ms  {achieved:5.0f} GFLOPS, {achieved / rate:.0%} of it")
+    print(f"{run.model}, scoring: plain {slow:.3f} s, fast {quick:.3f} s, {slow / quick:.2f} times as fast")
+    print(f"  logits differ by {difference:.1e}; peak memory {memory:.2f} GB")
     print(
-        f"  {slow / quick:.2f} times as fast; logits differ by {difference:.1e}; peak memory {memory:.2f} GB"
+        f"  the plain form's {gflop:.0f} GFLOP take {gflop / rate:.3f} s at a matrix product's {rate:.0f} "
+        "GFLOPS"
     )
 
 
 def training_steps(model, size, device):
-    """A step on `size` samples as the plain network takes it and as the trainer does, each with its own
-    model.
+    """Two functions that each take a step on `size` samples: the plain network's, and the trainer's.
 
-    The plain one is in fp32 with torch's usual optimiser. PwTF's 3D branch is frozen in both.
+    The plain one has no mixed precision, and torch's usual optimiser. PwTF's 3D branch is frozen in both.
     """
     plain_model, fast_model = copy.deepcopy(model).to(device).train(), copy.deepcopy(model)
     fast_model.config = model.config.model_copy(update={"batch_size": size, "micro_batch": size})
     stepper = TrainStep(fast_model, DistributedContext(device))
-    batch, epoch = random_batch(size, device), model.config.epochs - 1
+    batch, epoch = random_batch(model, size, device), model.config.epochs - 1
     optimizer = plain_model.optimizer()
     for group in optimizer.param_groups:
         group |= {"fused": None, "lr": group["lr"] * model.rate_factor(0)}
@@ -166,7 +185,7 @@ def training(run, repeats):
 
 
 @click.command(help=__doc__)
-@click.option("--model", "models", multiple=True, default=["pwtf", "ftcn"])
+@click.option("--model", "models", multiple=True, default=["pwtf", "ftcn", "lttd"])
 @click.option("--threads", default=1)
 @click.option("--repeats", default=5)
 @click.option("--only", type=click.Choice(["scoring", "training"]))

@@ -1,6 +1,7 @@
-"""Training on a real store: steps at the paper's size, and what the cache saves.
+"""Training on a real store: steps at the paper's size, the loader alone, and what the cache saves.
 
     taskset -c 0 python benchmarks/training.py steps STORE --model pwtf
+    python benchmarks/training.py loader STORE --workers 1 --workers 2
     taskset -c 0 python benchmarks/training.py cache STORE --dataset ff++
 
 The share of a whole run spent waiting for data is in its log.jsonl: `seconds_waiting` over `seconds`.
@@ -15,16 +16,32 @@ import click
 import cv2
 import numpy as np
 import torch
-from models import peak_gigabytes
+from models import CPU, peak_gigabytes
 
-from dfpipe.detector.data.sampler import BatchSampler, on_device, read_ahead, read_batch
+from dfpipe.detector.data.loader import load_batches, spare_cores
+from dfpipe.detector.data.sampler import BatchSampler
 from dfpipe.detector.data.selection import select_videos
 from dfpipe.detector.models import model_class
-from dfpipe.detector.training.config import configure
-from dfpipe.detector.training.distributed import init_distributed
+from dfpipe.detector.models.base import Config
+from dfpipe.detector.training.distributed import DistributedContext
 from dfpipe.detector.training.step import TrainStep
 from dfpipe.pipeline.spectrum.cpu import spectrum
 from dfpipe.pipeline.store.reader import open_store
+
+# What is read, the settings, and how many times --samples are read.
+LOADS = {
+    "clips with spectra, self-blended and degraded": (
+        ["frames", "spectrum"],
+        Config(batch_size=4, self_blend=0.5, degrade=0.3),
+        1,
+    ),
+    "clips with spectra, only mirrored": (["frames", "spectrum"], Config(batch_size=4), 3),
+    "stills, self-blended and harshly augmented": (
+        ["stills"],
+        Config(batch_size=16, self_blend=0.35, augment="harsh"),
+        8,
+    ),
+}
 
 
 @click.group(help=__doc__)
@@ -33,38 +50,62 @@ def main():
     cv2.setNumThreads(1)
 
 
+def draw(store, config, inputs, num_batches):
+    sampler = BatchSampler(select_videos(store, inputs=inputs).train, config, seed=0)
+    return list(islice(chain.from_iterable(map(sampler.epoch, count())), num_batches))
+
+
 @main.command()
 @click.argument("store")
 @click.option("--model", "name", default="pwtf")
 @click.option("--steps", "num_steps", default=20)
 @click.option("--batch", default=1)
 def steps(store, name, num_steps, batch):
-    """The trainer's own reader and step, past any warm-up. A stage that would come first stays untrained."""
-    store, context = open_store(store), init_distributed("auto")
-    config = configure(name, "paper", {"batch_size": batch, "micro_batch": batch}, None)
+    """The trainer's own loader and step on a CPU, from random weights and past any warm-up."""
+    store, kind = open_store(store), model_class(name)
+    config = kind.preset("paper").model_copy(update={"batch_size": batch, "micro_batch": batch})
     torch.manual_seed(0)
-    model = model_class(name)(config)
-    model.load_pretrained()
-    stepper, inputs = TrainStep(model, context), model.training_inputs()
-    sampler = BatchSampler(select_videos(store).train, batch_size=batch, seed=0, flip=True)
-    draws = islice(chain.from_iterable(map(sampler.epoch, count())), num_steps)
-    batches = read_ahead(lambda batch: read_batch(store, batch, inputs), draws, context.loader_threads)
-    clock = time.process_time if context.device.type == "cpu" else time.perf_counter
+    stepper = TrainStep(kind.build(config), DistributedContext(CPU))
+    drawn, inputs = draw(store, config, kind.inputs, num_steps), stepper.model.training_inputs()
+    batches = load_batches(store, drawn, inputs, device=CPU, workers=spare_cores(CPU))
     seconds, losses, waited, started = [], [], 0.0, time.perf_counter()
     for _ in range(num_steps):
-        start, asked = clock(), time.perf_counter()
-        arrays = next(batches)
+        start, asked = time.process_time(), time.perf_counter()
+        tensors = next(batches)
         waited += time.perf_counter() - asked
-        terms = stepper.step([on_device(arrays, context.device)], epoch=config.epochs - 1, progress=0)
-        seconds.append(clock() - start)
+        terms = stepper.step([tensors], epoch=config.epochs - 1, progress=0)
+        seconds.append(time.process_time() - start)
         losses.append(sum(terms.values()))
     waiting = waited / (time.perf_counter() - started)
     print(
-        f"{name}, {num_steps} steps of {batch} on {context.device}: median "
-        f"{statistics.median(seconds):.2f} s, "
+        f"{name}, {num_steps} steps of {batch}: median {statistics.median(seconds):.2f} s, "
         f"peak memory {peak_gigabytes():.1f} GB, waiting for data {waiting:.2%}"
     )
     print("losses:", *(f"{loss:.2f}" for loss in losses))
+
+
+@main.command()
+@click.argument("store")
+@click.option("--workers", "counts", multiple=True, default=[1, 2])
+@click.option("--samples", default=200, help="Of the slowest load. The quicker ones read more.")
+@click.option("--repeats", default=3)
+def loader(store, counts, samples, repeats):
+    """Samples a second by the clock, with no model, and with the time to start the workers included."""
+    store = open_store(store)
+    for title, (inputs, config, factor) in LOADS.items():
+        drawn = draw(store, config, inputs, factor * samples // config.batch_size)
+        rates = {workers: [] for workers in counts}
+        for workers in counts * repeats:
+            start = time.perf_counter()
+            batches = load_batches(store, drawn, inputs, device=CPU, workers=workers)
+            rates[workers].append(sum(len(it["label"]) for it in batches) / (time.perf_counter() - start))
+        print(title)
+        for workers, own in rates.items():
+            rate = statistics.median(own)
+            print(
+                f"  workers: {workers}, {rate:.1f} a second ({min(own):.1f} to {max(own):.1f}), "
+                f"{rate / statistics.median(rates[counts[0]]):.2f} times the first"
+            )
 
 
 def on_the_fly(path, clip, residual):

@@ -70,7 +70,8 @@ class Predictor:
                     "--device cpu."
                 ) from error
         half = len(samples) // 2  # outside the handler, whose traceback holds the failed pass's tensors
-        self._scale = max(1, min(self._scale // 2, half))
+        while self._scale > 1 and self._batch_size(list(samples[0])) > half:
+            self._scale //= 2
         return self._predict_what_fits(samples[:half]) + self._predict_what_fits(samples[half:])
 
     @torch.inference_mode()

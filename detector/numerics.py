@@ -1,5 +1,6 @@
 """torch's process-wide switches for a GPU's arithmetic. Each is put back as the caller had it."""
 
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
@@ -30,6 +31,7 @@ def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
 @contextmanager
 def deterministic() -> Iterator[None]:
     """Makes torch add up in a fixed order, and raise an error for an operation that cannot."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # older releases of torch insist on it
     enabled = torch.are_deterministic_algorithms_enabled()
     warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
     with ExitStack() as stack:

@@ -19,6 +19,7 @@ from dfpipe.terminal import say
 
 Value = TypeVar("Value")
 _TIMEOUT = timedelta(hours=1)  # for the slowest process, as when it downloads weights
+_SHUTDOWN_SECONDS = 30  # that torchrun waits by default between SIGTERM and SIGKILL
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,17 @@ class DistributedContext:
     def say(self, text: str) -> None:
         if self.is_main:
             say(text)
+
+    def warn_if_slow_to_stop(self, seconds: float) -> None:
+        """`seconds` is how long it took to finish a step and save a checkpoint."""
+        allowed = int(os.environ.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", _SHUTDOWN_SECONDS))
+        if distributed.is_torchelastic_launched() and seconds > allowed / 2:
+            self.say(
+                f"A step and a checkpoint take {seconds:.0f} s here, and torchrun kills its processes "
+                f"{allowed} s after a SIGTERM unless its --shutdown-timeout gives them longer. If that "
+                "cuts a "
+                "checkpoint off, --resume goes on from the one before."
+            )
 
     def all_gather(self, value: Value) -> list[Value]:
         """Every process's value, in every process."""

@@ -33,7 +33,7 @@ from dfpipe.errors import DfpipeError, WriteError, install_extra
 from dfpipe.records import Video
 from dfpipe.terminal import progress
 
-_SPARE_MEMORY = 0.1  # of a GPU's, for what its allocator wastes over a long run
+SPARE_MEMORY = 0.1  # of a GPU's, for what its allocator wastes over a long run
 
 
 class TrainingLoop:
@@ -73,10 +73,12 @@ class TrainingLoop:
                     )
                 meter = progress(f"Training {self._plan.model}", self._steps - state.step, "steps")
                 self._meter = stack.enter_context(meter)
-            saved = time.monotonic()
+            saved, has_saved, step_seconds = time.monotonic(), False, 0.0
             while len(state.log) < self._config.epochs:
                 if state.step < (len(state.log) + 1) * self._steps_per_epoch:
+                    started = time.monotonic()
                     self._step(batches)
+                    step_seconds = time.monotonic() - started
                 else:
                     self._end_epoch()
                 due = time.monotonic() - saved >= 60 * self._config.checkpoint_minutes
@@ -87,6 +89,9 @@ class TrainingLoop:
                     saved = time.monotonic()
                     with self._going_on():
                         self._save()
+                    if not has_saved:
+                        context.warn_if_slow_to_stop(step_seconds + time.monotonic() - saved)
+                    has_saved = True
             data = self._plan.selection
             self._stepper.model.load_weights(state.best_weights)
             unscored = [video for video in data.val + data.reencoded if video.id not in self._best_scores]
@@ -107,7 +112,7 @@ class TrainingLoop:
             sample = read_batch(self._plan.store, self._sampler.epoch(0)[0][:1], self._inputs)
             stepper.fit_micro_batch(
                 on_device(sample, device),
-                spare_bytes=int(_SPARE_MEMORY * memory),
+                spare_bytes=int(SPARE_MEMORY * memory),
                 at_most=state.micro_batch or self._config.batch_size,
             )
             state.micro_batch = stepper.micro_batch

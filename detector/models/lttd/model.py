@@ -164,7 +164,8 @@ class Lttd(Model):
 
     def for_inference(self) -> Self:
         if self.local.positions.is_cpu:  # a GPU is fastest with all of them at once
-            self.local.tile = _CPU_TILE
+            narrowness = max(1, PAPER.channels * self.config.stride**2 // self.config.channels)
+            self.local.tile = _CPU_TILE * narrowness
         for module in self.modules():
             if isinstance(module, nn.Conv3d):
                 module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last_3d)

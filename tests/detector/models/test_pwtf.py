@@ -106,6 +106,28 @@ def test_mixed_precision_trains_and_keeps_the_centres_in_float32(batch):
     assert all(p.grad.isfinite().all() for p in model.parameters() if p.requires_grad)
 
 
+def test_the_frozen_branch_is_folded_once_and_again_only_for_new_weights(batch, monkeypatch):
+    model, folds = tiny(parts=0).eval(), []
+    monkeypatch.setattr(pwtf, "FoldedBackbone", lambda trunk: folds.append(None) or FoldedBackbone(trunk))
+    keys, first = set(model.state_dict()), model.outputs(batch, fast=True).logit
+    assert torch.equal(model.outputs(batch, fast=True).logit, first) and len(folds) == 1
+    assert set(model.state_dict()) == keys
+    model.load_state_dict(tiny(parts=0).state_dict())
+    torch.testing.assert_close(model.outputs(batch, fast=True).logit, model(batch), rtol=1e-4, atol=1e-4)
+
+
+def test_the_papers_optimiser_takes_the_steps_of_plain_sgd_across_the_warm_up():
+    model = tiny(optimizer="sgd", parts=0)
+    twin = copy.deepcopy(model)
+    groups = [group | {"fused": None} for group in twin.optimizer().param_groups]
+    for net, optimizer in ((model, model.optimizer()), (twin, torch.optim.SGD(groups))):
+        for learning in (net.auxiliary, net, net):  # in the warm-up, some weights get no gradient
+            sum(it.sin().sum() for it in learning.parameters()).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    torch.testing.assert_close(model.state_dict(), twin.state_dict())
+
+
 @pytest.mark.parametrize("tiled", [True, False])
 def test_the_fast_3d_branch_has_the_plain_ones_values_and_gradients(batch, tiled):
     trunk = stirred(Backbone(8, (2, 2, 2), side=112)).eval().requires_grad_(False)

@@ -15,6 +15,7 @@ from dfpipe.detector.inference import load_detector
 from dfpipe.detector.metrics import to_probabilities
 from dfpipe.detector.runs import open_run
 from dfpipe.detector.training import loop
+from dfpipe.detector.training.distributed import DistributedContext
 from dfpipe.detector.training.step import TrainStep
 from dfpipe.errors import DfpipeError
 
@@ -93,28 +94,49 @@ def test_sigterm_saves_in_either_stage_and_no_step_is_repeated(store, uninterrup
     assert signal.getsignal(signal.SIGTERM) == handler
 
 
-def test_two_processes_take_the_steps_of_one(store, tmp_path):
+def test_a_checkpoint_that_torchrun_might_cut_off_is_warned_of(monkeypatch, capsys):
+    context = DistributedContext(torch.device("cpu"))
+    context.warn_if_slow_to_stop(20)
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "run")
+    context.warn_if_slow_to_stop(5)
+    assert not capsys.readouterr().err
+    context.warn_if_slow_to_stop(20)
+    assert "--shutdown-timeout" in capsys.readouterr().err
+    monkeypatch.setenv("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "300")
+    context.warn_if_slow_to_stop(20)
+    assert not capsys.readouterr().err
+
+
+def test_two_processes_take_the_steps_of_one_and_end_when_either_fails(store, tmp_path):
     """Each process has the clips of one of the lone process's passes, so BatchNorm sees the same."""
     config = SPECTRAL | {"batch_size": 4, "micro_batch": 2}
     script = f"""
 import os
 from dfpipe import train
+from dfpipe.detector.training.step import TrainStep
 
 run = train({str(store.path)!r}, model="spectral", size="tiny", config={config!r}, device="cpu", out="two")
 open("rank" + os.environ["RANK"], "w").write(run.weights_sha256)
 train({str(store.path)!r}, device="cpu", out="stages", **{TWO_STAGES!r})
+
+if os.environ["RANK"] == "1":
+    TrainStep.step = lambda *_, **__: 1 / 0
+train({str(store.path)!r}, model="spectral", size="tiny", config={config!r}, device="cpu", out="failing")
 """
     (tmp_path / "script.py").write_text(script)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
     loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-    subprocess.run(
+    result = subprocess.run(
         [*torchrun, *rendezvous, "script.py"],
         cwd=tmp_path,
         env=os.environ | loopback,
-        check=True,
+        capture_output=True,
+        text=True,
         timeout=180,
     )
+    # The last run ends, though its first process was waiting for the gradients of the one that failed.
+    assert result.returncode and "ZeroDivisionError" in result.stderr, result.stderr
 
     two = open_run(tmp_path / "two")
     one = train(store, model="spectral", size="tiny", config=config, device="cpu", out=tmp_path / "one")
