@@ -59,6 +59,8 @@ def remove(options: RemoveOptions) -> Removal:
     store = open_store(options.store).path
     dataset = _stored_name(store, str(options.dataset))
     asked = parse_perturbations(options.perturb)
+    if set(asked) >= set(parse_perturbations(["all"])):  # for `extract`, that leaves some kinds out
+        asked = _ALL_PERTURBATIONS
     plan = _Plan(store, dataset, asked)
     is_rerun = any(key[0] == dataset and key[2] in asked for key in index.read_removed(store))
     if asked and not (plan.rows or plan.folders or is_rerun):

@@ -58,6 +58,7 @@ def test_it_frees_only_what_no_other_data_set_uses_and_says_how_much():
 
 
 def test_perturbed_copies_go_alone_and_can_be_made_again():
+    extract("both", perturb="reencode:1")
     remove("both", perturb="all", yes=True)
     assert state() == (["both/a.mp4", "both/b.mp4", "one/both/b.mp4"], 2)
     assert extract("both").num_missing == 0
