@@ -163,8 +163,7 @@ def big_store(video, run, scratch):
 
 def models(video, run, scratch):
     """Inference and training steps, each beside its plain form, in their own tables."""
-    for script in ("models.py", "lttd.py"):
-        subprocess.run([sys.executable, HERE / script], check=True)
+    subprocess.run([sys.executable, HERE / "models.py"], check=True)
 
 
 PARTS = {part.__name__: part for part in (start, short, many, long, large, big_store, models)}

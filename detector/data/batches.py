@@ -1,9 +1,11 @@
 """Reading a batch's samples from the store, with whatever is to be done to their pixels."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -33,7 +35,6 @@ def _read(store: Store, sample: Sample, inputs: Sequence[str]) -> dict[str, np.n
     is_fake = sample.blend or sample.video.label == "fake"
     item = {
         "label": np.array(is_fake, np.float32),
-        "flip": np.array(sample.flip),
         "seed": np.array(sample.seed),
     }
     clip = _clip(store, sample) if set(inputs) != {"stills"} else None
@@ -59,7 +60,15 @@ def _read(store: Store, sample: Sample, inputs: Sequence[str]) -> dict[str, np.n
         item["stills"] = augment_still(
             image, "harsh" if sample.degrade else sample.augment, np.random.default_rng([sample.seed, 1])
         )
+    if sample.flip:  # a mirrored clip's spectrum is its spectrum, mirrored
+        item |= {name: _mirrored(item[name], axis) for name, axis in _WIDTH_AXIS.items() if name in item}
     return item
+
+
+def _mirrored(array: np.ndarray, axis: int) -> np.ndarray:
+    """As `np.flip`, in a copy. OpenCV is several times as fast, and takes each pixel's bytes as channels."""
+    rows = np.ascontiguousarray(array).reshape(math.prod(array.shape[:axis]), array.shape[axis], -1)
+    return cv2.flip(rows.view(np.uint8), 1).view(array.dtype).reshape(array.shape)
 
 
 def _clip(store: Store, sample: Sample) -> Clip:
@@ -124,9 +133,4 @@ def has_mask(clip: Clip) -> bool:
 
 
 def on_device(tensors: Mapping[str, Tensor], device: torch.device) -> Batch:
-    """Samples are mirrored here, where it is cheap. A mirrored clip's spectrum is its spectrum, mirrored."""
-    batch = {name: to_device(tensor, device) for name, tensor in tensors.items() if name != "flip"}
-    for name in _WIDTH_AXIS.keys() & batch.keys():
-        for index in np.flatnonzero(tensors["flip"].tolist()).tolist():
-            batch[name][index] = batch[name][index].flip(_WIDTH_AXIS[name])
-    return batch
+    return {name: to_device(tensor, device) for name, tensor in tensors.items()}

@@ -64,8 +64,7 @@ def cosine(one, other):
 def test_scores_are_the_cpus_even_within_a_callers_autocast(name, device):
     model = original(name)
     with torch.no_grad():
-        tensors = every_model.batch(model.inputs) | {"flip": torch.tensor([False, False])}
-        expected = model.logits(on_device(tensors, CPU))
+        expected = model.logits(batch_for(model, CPU))
     predictor = Predictor(copy_model(model).to(device).for_inference(), device)
     with torch.autocast(device.type, torch.float16):
         logits = [it["logit"] for it in predictor.predict(every_model.samples(), model.inputs)]

@@ -55,7 +55,6 @@ def batch(inputs):
     return arrays | {
         "label": torch.tensor([0.0, 1]),
         "seed": torch.tensor([3, 4]),
-        "flip": torch.tensor([False, True]),
         "mask": mask,
         "has_mask": torch.tensor([True, True]),
     }

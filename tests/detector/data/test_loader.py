@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +13,7 @@ import torch
 from training_data import session_store
 
 from dfpipe.detector.data import loader
-from dfpipe.detector.data.sampler import BatchSampler
+from dfpipe.detector.data.sampler import BatchSampler, Sample
 from dfpipe.detector.data.selection import select_videos
 from dfpipe.detector.models.base import Config
 from dfpipe.errors import DfpipeError
@@ -42,6 +43,19 @@ def test_workers_give_the_same_batches_and_outlive_the_signals_that_ask_for_a_ch
     sender.join()
     torch.testing.assert_close([*read, *batches], list(load(0)), rtol=0, atol=0)
     assert sender.exitcode == 0 and [it.exitcode for it in workers] == [0, 0]
+
+
+def test_a_mirrored_sample_has_each_of_its_arrays_mirrored(tmp_path_factory, monkeypatch):
+    store, widths = session_store(tmp_path_factory), {"frames": 2, "spectrum": 2, "mask": 2, "stills": 1}
+    fake = next(video for video in store.videos() if video.label == "fake")
+    [clip], mask = store.clips(fake), torch.rand(32, 14, 14).half().numpy()
+    monkeypatch.setattr(
+        type(store), "main_clips", lambda *_: [replace(clip, arrays={**clip.arrays, "mask": mask})]
+    )
+    batch = loader.read_batch(store, [Sample(fake, 0, flip) for flip in (False, True)], list(widths))
+    for name, axis in widths.items():
+        plain, mirrored = batch[name]
+        assert torch.equal(mirrored, plain.flip(axis)) and not torch.equal(mirrored, plain)
 
 
 def test_a_workers_refusal_reaches_the_user_in_its_own_words(load, monkeypatch):

@@ -107,7 +107,7 @@ def test_an_original_shows_the_moment_of_its_fake(store):
 def test_a_spectrum_is_computed_again_only_for_changed_pixels(store, monkeypatch):
     calls = []
     monkeypatch.setattr(batches, "spectrum", lambda *it, **how: calls.append(1) or spectrum(*it, **how))
-    plain = Sample(store.videos()[1], 0, True)
+    plain = Sample(store.videos()[1], 0, False)
     draws = [plain, replace(plain, blend=True), replace(plain, degrade=True)]
     batch = read_batch(store, draws, ["frames", "spectrum", "mask"])
     assert len(calls) == 2
