@@ -3,11 +3,14 @@
     python benchmarks/extraction.py VIDEO...            # times, disk, and faces
     python benchmarks/extraction.py --recipe VIDEO...   # also the usual recipe
     python benchmarks/extraction.py --workers FOLDER    # two workers against one
+    python benchmarks/extraction.py --start-up VIDEO    # the whole command, beside its libraries' import
 
-All but the last is CPU time on one pinned core: the best of `--repeats`, taken in turn with the floor.
+The first two take CPU time on one pinned core, and the others go by the clock. All but `--workers` give the
+best of `--repeats`, taken in turn with the floor.
 """
 
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -141,13 +144,33 @@ def compare_workers(folder):
     )
 
 
+def compare_start_up(video, repeats):
+    """Each `extract` is a new process with a new store."""
+    imports = [sys.executable, "-c", "import av, cv2, onnxruntime, filterpy"]
+    command = [Path(sys.executable).with_name("dfpipe"), "extract", "--dataset=one"]
+    seconds = np.empty((repeats, 2))
+    for row in seconds:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "one").mkdir()
+            Path(folder, "one", video.name).symlink_to(video)
+            for column, arguments in enumerate([imports, command]):
+                start = time.perf_counter()
+                subprocess.run(arguments, cwd=folder, check=True, capture_output=True)
+                row[column] = time.perf_counter() - start
+    floor, ours = seconds.min(axis=0)
+    print(f"{video.name}: the imports {floor:.2f} s, extract {ours:.2f} s ({ours / floor:.2f} x)")
+
+
 @click.command(help=__doc__)
 @click.argument("videos", nargs=-1, type=click.Path(exists=True, path_type=Path, resolve_path=True))
 @click.option("--repeats", default=5)
 @click.option("--recipe", is_flag=True)
 @click.option("--faces/--no-faces", default=True)
 @click.option("--workers", type=click.Path(exists=True, path_type=Path, resolve_path=True))
-def main(videos, repeats, recipe, faces, workers):
+@click.option("--start-up", type=click.Path(exists=True, path_type=Path, resolve_path=True))
+def main(videos, repeats, recipe, faces, workers, start_up):
+    if start_up:
+        return compare_start_up(start_up, repeats)
     if workers:
         return compare_workers(workers)
     if not CHILD_ENVIRONMENT.items() <= os.environ.items():  # the baselines run as a worker does, too

@@ -96,10 +96,11 @@ class VideoDecoder:
             1 / self._rate,
         )
         shift = -self._origin_seconds
+        ticks, per_second = (self._stream.time_base or 0).as_integer_ratio()
         for count, frame in self._sound_frames():
             stamp = frame.dts if self._untimed else frame.best_effort_timestamp
-            if stamp is not None and self._stream.time_base:
-                previous, seconds = seconds, float(stamp * self._stream.time_base) + shift
+            if stamp is not None and ticks:
+                previous, seconds = seconds, stamp * ticks / per_second + shift
                 if (
                     self._may_restart
                     and count

@@ -86,10 +86,19 @@ class Warp:
     def __call__(self, frame: Frame, out: np.ndarray | None = None) -> np.ndarray:
         if self._sparse:
             return cv2.copyTo(_sample_then_convert(frame, self._to_stored, self._size), None, out)  # type: ignore[call-overload]
-        region = frame.colours.to_rgb([self._region(plane, frame) for plane in frame.planes])
+        region = self._rgb_region(frame)
         return cv2.warpAffine(
             region, self._to_region, self._size, out, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         )
+
+    def _rgb_region(self, frame: Frame) -> np.ndarray:
+        first, second, third = frame.planes
+        if frame.colours.hdr_transfer or first.shape != (2 * second.shape[0], 2 * second.shape[1]):
+            return frame.colours.to_rgb([self._region(plane, frame) for plane in frame.planes])
+        top, left, bottom, right = self._top, self._left, (self._bottom + 1) & -2, (self._right + 1) & -2
+        half = np.s_[top // 2 : bottom // 2, left // 2 : right // 2]
+        region = frame.colours.halved_to_rgb(first[top:bottom, left:right], second[half], third[half])
+        return region[: self._bottom - top, : self._right - left]
 
     def _region(self, plane: np.ndarray, frame: Frame) -> np.ndarray:
         down, across = _subsampling(plane, frame)
