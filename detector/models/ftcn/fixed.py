@@ -45,8 +45,8 @@ class FixedConv(nn.Module):
             y = start
         else:
             y = x.new_empty(len(x), pixels, taps[0].shape[1])
-            y = y.zero_() if start is None else y.copy_(start)
-        sums = y.view(len(rows), -1).addmm_(rows, taps[len(taps) // 2])
+            y = y if start is None else y.copy_(start)
+        sums = y.view(len(rows), -1).addmm_(rows, taps[len(taps) // 2], beta=0 if start is None else 1)
         if len(taps) == 3:
             sums[pixels:].addmm_(rows[:-pixels], taps[0])
             sums[:-pixels].addmm_(rows[pixels:], taps[2])

@@ -49,7 +49,7 @@ def convolve(
         and height % 4 == width % 4 == 0
         and channels >= winograd.LEAST_CHANNELS
         # Weights that are still learning are transformed at each call, which only many pixels repay.
-        and (not weight.requires_grad or batch * height * width >= 4 * channels)
+        and (not weight.requires_grad or batch * height * width >= channels)
     ):
         y = winograd.convolve_image(images, winograd_filter(weight))
     else:
