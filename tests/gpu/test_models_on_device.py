@@ -27,6 +27,10 @@ def original(name):
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0
+    if (
+        name == "lttd"
+    ):  # as before training, or its head's BatchNorm would find little but rounding to magnify
+        model.adapt(batch_for(model, CPU))
     if name == "pwtf":  # rounding would move a part by a pixel, and so onto quite another patch of the grain
         model.frequency.apm.head[2].weight.data *= 1e-3
     return model.eval()
