@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 STILLS_A_PERSON = 32  # or one in every STILL_SECONDS, where that is more
 STILL_SECONDS = 2.0
+_TRACK_END_SECONDS = 0.7  # 16 frames of a film: the longest that a face is followed without a still
+_LEAST_SECONDS = 0.01
 CROP_TO_STILL = np.array([[0.89, 0, 28.3], [0, 0.89, 53.8]])  # it lays a clip's template on a still's
 
 
@@ -192,14 +194,13 @@ class VideoScorer:
         for scored in clips:
             clips_of[person_of[scored[0].track]].append(scored)
         predictions = self.predictor.predict((still.arrays for still in stills), ["stills"])
-        for still, after, prediction in zip(stills, [*stills[1:], None], predictions, strict=False):
+        in_view = {person.number: person.spans for person in people}
+        for before, still, after, prediction in zip(
+            [None, *stills], stills, [*stills[1:], None], predictions, strict=False
+        ):
             logit, branches = float(prediction["logit"]), branch_logits(prediction)
-            gap = after.seconds - still.seconds if after and after.track == still.track else 0.5
-            fields: dict[str, Any] = {
-                "start_frame": still.frame,
-                "start_seconds": still.seconds,
-                "end_seconds": round(still.seconds + min(gap, 2 * STILL_SECONDS), 4),
-            }
+            start, end = _time_of(still, before, after, in_view[person_of[still.track]])
+            fields: dict[str, Any] = {"start_frame": still.frame, "start_seconds": start, "end_seconds": end}
             if own := clips_of[person_of[still.track]]:
                 clip, clip_logit, clip_branches = min(own, key=lambda it: _distance(it[0], still))
                 fields |= {"clip_rate": round(_rate(clip), 2), "stills_only": float(to_probabilities(logit))}
@@ -262,6 +263,21 @@ def _sample(
         branches=branches,
         **fields,
     )
+
+
+def _time_of(
+    still: Still, before: Still | None, after: Still | None, in_view: Sequence[tuple[float, float]]
+) -> tuple[float, float]:
+    """A still stands for the time until the next, and a track's first and last for the ends of the track."""
+    start = end = still.seconds
+    appears, leaves = min(in_view, key=lambda span: max(span[0] - start, start - span[1]))
+    if not (before and before.track == still.track):
+        start = min(start, max(appears, start - _TRACK_END_SECONDS))
+    if after and after.track == still.track:
+        end = min(after.seconds, end + 2 * STILL_SECONDS)
+    else:
+        end = max(end + _LEAST_SECONDS, min(leaves, end + _TRACK_END_SECONDS))
+    return round(start, 4), round(end, 4)
 
 
 def _rate(clip: Clip | SampleScore) -> float:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, fields, replace
 from statistics import median
 from typing import Any, TypeVar, get_args
 
+from scipy.special import logit
+
 from dfpipe.detector.metrics import branch_shares
 from dfpipe.detector.scan.results import FaceResult, Finding, Judgement, SampleResult, ScanResult, Verdict
 from dfpipe.detector.scan.scoring import Reading, ScoredVideo
@@ -26,6 +28,7 @@ from dfpipe.records import CLIP_FRAMES, Person, VideoFacts
 
 MAX_FALSE_ALARMS = 0.10  # a detector whose bound is higher accuses no one, unless the user asks for that rate
 _FEW_SAMPLES = 2  # the mean of no more than these strays as a single sample does
+_MOST_RISE = 1.0  # in logits, from the threshold for a person's mean to that for their stretches
 
 Judged = TypeVar("Judged", bound=Judgement)
 
@@ -194,7 +197,10 @@ def _judge(
     else:
         tests.insert(0, sharpest)
     limit = max(MAX_FALSE_ALARMS, sharpest.point.asked)
-    supported = next((it for it in tests if it.point.false_alarms <= limit), None)
+    # One stray genuine video can set the stretches' threshold so high that a forgery throughout would pass.
+    is_blunt = logit(sharpest.point.threshold) - logit(tests[-2].point.threshold) > _MOST_RISE
+    usable = [it for it in tests if not (it is sharpest and is_blunt)]
+    supported = next((it for it in usable if it.point.false_alarms <= limit), None)
     misfit = calibration.misfit(own, face.quality, facts, is_brief=is_brief)
     high = next((it for it in (supported, *tests[:-1], sharpest) if it and it.is_above), None)
     shown = high or supported or tests[0]

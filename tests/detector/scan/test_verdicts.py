@@ -69,6 +69,14 @@ def test_ten_forged_seconds_in_ten_minutes_are_pointed_out_and_a_forgery_through
     assert wholly.false_alarm_rate <= 0.05
 
 
+@pytest.mark.parametrize("clips", [5, 12, 18, 30, 200])
+def test_a_forgery_throughout_is_called_one_at_any_length_though_one_genuine_video_strays(clips):
+    calibration = genuine(82)
+    calibration.videos[0].clips = face([0.99] * 7)
+    result = verdict(face([0.9] * clips), against=[calibration], false_alarms=0.1)
+    assert result.verdict == "likely_fake" and result.false_alarm_rate <= 0.1
+
+
 def test_one_forged_face_among_real_ones():
     result = verdict(face([0.03] * 4, 0), face([0.9] * 4, 1), face([0.03] * 4, 2))
     assert [it.verdict for it in result.faces] == ["no_sign", "likely_fake", "no_sign"]

@@ -249,6 +249,12 @@ def test_a_wrong_config_is_refused(text, message, tmp_path):
         pwtf_config(config=tmp_path / "config.toml")
 
 
+def test_the_default_on_a_cpu_is_builtin_unless_it_is_to_be_tiny(store, hub, tmp_path):
+    with pytest.raises(DfpipeError, match="hf download timm/vit_base_patch16_clip_224"):
+        train(store, device="cpu", out=tmp_path / "run")
+    assert train(store, device="cpu", size="tiny", epochs=1, out=tmp_path / "run").model == "spectral"
+
+
 def test_pretrained_weights_come_from_the_cache_or_are_an_error(store, tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
