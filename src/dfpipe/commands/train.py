@@ -19,7 +19,7 @@ def train(options: TrainOptions) -> Run:
 
 
 def _reads_stills(options: TrainOptions) -> bool:
-    """Whether the model does. The default ones read only clips."""
+    """Whether the model does. The default model is chosen to suit the store as it is, and asks for none."""
     model = options.model
     if model is None:
         return "stills" in open_run(options.init).inputs if options.init else False
