@@ -77,9 +77,9 @@ _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.
 @_command(options.ExtractOptions)
 def extract(**given: Any) -> None:
     """Cache a data set's face clips and their spectra."""
-    from dfpipe.pipeline.store.summary import show_extraction
-
     extraction = api.extract(**given)
+    from dfpipe.pipeline.store.summary import show_extraction  # not sooner, or the first worker starts late
+
     show_extraction(extraction, dry_run=given["dry_run"])
     if not given["dry_run"] and not any(video.num_clips or video.num_stills for video in extraction.videos):
         raise click.ClickException("No video gave a clip or a still, for the reasons above.")

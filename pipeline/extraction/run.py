@@ -45,12 +45,7 @@ class Extraction:
     num_lacking_stills: int = 0  # of the missing ones, old videos whose clips are there
 
 
-def extract(options: ExtractOptions) -> Extraction:
-    with WorkerPool() as pool:
-        return _extract(options, pool)
-
-
-def _extract(options: ExtractOptions, pool: WorkerPool) -> Extraction:
+def extract(options: ExtractOptions, pool: WorkerPool) -> Extraction:
     store, dry_run, masks = Path(options.out).absolute(), options.dry_run, options.masks
     splits = options.split
     settings, perturbations = _settings(store, options), parse_perturbations(options.perturb)

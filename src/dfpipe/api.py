@@ -63,7 +63,7 @@ def extract(given: options.ExtractOptions) -> Extraction:
         DfpipeError: The data set is not found, the store has other settings, or the work will not fit on
             the disk. A single video that fails raises nothing: its status says so.
     """
-    from dfpipe.pipeline.extraction.run import extract
+    from dfpipe.commands.extract import extract
 
     return extract(given)
 

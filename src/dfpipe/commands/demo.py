@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from dfpipe.commands.extract import extract
 from dfpipe.commands.report import report
 from dfpipe.commands.train import train
 from dfpipe.detector.report.results import Report
@@ -9,7 +10,6 @@ from dfpipe.detector.run_folder import is_run, is_unused, read_own
 from dfpipe.detector.runs import RECORD_FILE
 from dfpipe.files import OutputFolder, make_folder, not_ours
 from dfpipe.options import DemoOptions, ExtractOptions, ReportOptions, TrainOptions
-from dfpipe.pipeline.extraction.run import extract
 from dfpipe.pipeline.store import root
 from dfpipe.pipeline.store.reader import open_store
 from dfpipe.pipeline.synthetic import make_dataset
