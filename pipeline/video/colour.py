@@ -33,14 +33,14 @@ class Colours:
     def to_rgb(self, planes: list[np.ndarray]) -> np.ndarray:
         """The planes have one size."""
         if self.hdr_transfer:
-            codes = cv2.merge([*planes, np.zeros_like(planes[0])]).view("<u4")[..., 0]
+            codes = _interleave([*planes, np.zeros_like(planes[0])]).view("<u4")[..., 0]
             return cv2.cvtColor(_tone_map(self).take(codes)[..., None].view(np.uint8), cv2.COLOR_RGBA2RGB)
-        return self._convert(cv2.merge(planes))
+        return self._convert(_interleave(planes))
 
     def halved_to_rgb(self, first: np.ndarray, second: np.ndarray, third: np.ndarray) -> np.ndarray:
         """As `to_rgb` for 4:2:0 without HDR, where each of the other planes' samples covers 2 x 2 pixels.
 
-        OpenCV interleaves planes slowly, so this interleaves the small ones and lays them over the first.
+        Interleaving the small planes and laying them over the first is faster than enlarging them.
         """
         blank = np.zeros_like(second)
         pairs = cv2.merge([blank, second, third] * 2).reshape(len(second), 1, -1)
@@ -52,6 +52,11 @@ class Colours:
 
     def _convert(self, merged: np.ndarray) -> np.ndarray:
         return cv2.transform(merged, _matrix(self.luma, self.full_range), dst=merged) if self.luma else merged
+
+
+def _interleave(planes: list[np.ndarray]) -> np.ndarray:
+    """OpenCV merges whole arrays three times as fast as views into a frame, even counting the copies."""
+    return cv2.merge([np.ascontiguousarray(plane) for plane in planes])
 
 
 @lru_cache(maxsize=16)

@@ -93,12 +93,15 @@ class Warp:
 
     def _rgb_region(self, frame: Frame) -> np.ndarray:
         first, second, third = frame.planes
+        if first.shape == second.shape:
+            region = np.s_[self._top : self._bottom, self._left : self._right]
+            return frame.colours.to_rgb([first[region], second[region], third[region]])
         if frame.colours.hdr_transfer or first.shape != (2 * second.shape[0], 2 * second.shape[1]):
             return frame.colours.to_rgb([self._region(plane, frame) for plane in frame.planes])
         top, left, bottom, right = self._top, self._left, (self._bottom + 1) & -2, (self._right + 1) & -2
         half = np.s_[top // 2 : bottom // 2, left // 2 : right // 2]
-        region = frame.colours.halved_to_rgb(first[top:bottom, left:right], second[half], third[half])
-        return region[: self._bottom - top, : self._right - left]
+        image = frame.colours.halved_to_rgb(first[top:bottom, left:right], second[half], third[half])
+        return image[: self._bottom - top, : self._right - left]
 
     def _region(self, plane: np.ndarray, frame: Frame) -> np.ndarray:
         down, across = _subsampling(plane, frame)
