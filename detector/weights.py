@@ -1,11 +1,14 @@
 """A model's weights, to and from a run's folder."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import torch
 from pydantic import ValidationError
 from safetensors.torch import load_file, save
+from torch.overrides import TorchFunctionMode
 
 from dfpipe.detector.hub import fetch_checked
 from dfpipe.detector.models import model_class
@@ -37,7 +40,7 @@ def load_model(run: Run) -> Model:
     except ValidationError as error:
         raise unfit from error
     # Random weights would cost seconds. But a user's model may hold tensors that are not in its state dict.
-    with torch.random.fork_rng([]), torch.device("cpu" if run.custom else "meta"):
+    with torch.random.fork_rng([]), nullcontext() if run.custom else _without_weights():
         model = kind.build(config)
     try:
         model.load_weights(load_file(path))
@@ -46,3 +49,22 @@ def load_model(run: Run) -> Model:
     if tuple(model.inputs) != run.inputs:
         raise unfit
     return model.eval()
+
+
+class _NoNormalDraws(TorchFunctionMode):
+    """On the meta device these draws import torch's compiler, which takes as long as importing torch."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.randn:
+            return torch.zeros(*args, **kwargs | {"device": "cpu"})
+        if func in (torch.Tensor.normal_, torch.nn.init.normal_):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs)
+
+
+@contextmanager
+def _without_weights() -> Iterator[None]:
+    """Models that are built inside have shapes, but no values until their weights are loaded."""
+    with torch.device("meta"), _NoNormalDraws():
+        yield

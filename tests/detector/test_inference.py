@@ -133,3 +133,11 @@ def test_the_newest_run_is_the_last_to_finish(tmp_path):
 def test_opening_a_run_loads_no_torch():
     script = "import sys, dfpipe.detector.runs, dfpipe.commands.scan; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_loading_a_run_imports_neither_timm_nor_the_compiler():
+    script = (
+        "import sys, dfpipe; dfpipe.load_detector(sys.argv[1], device='cpu');"
+        "assert not {'timm', 'torch._dynamo'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", script, FIRST_FORMAT], check=True)

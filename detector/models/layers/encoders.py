@@ -35,7 +35,8 @@ class SpatialEncoder(nn.Module):
         self.side = side
         self.class_token = nn.Parameter(torch.randn(1, 1, width))
         self.class_position = nn.Parameter(torch.randn(1, 1, width))
-        self.positions = nn.Buffer(position_table(side, width))
+        with torch.device("cpu"):  # arithmetic on the meta device would import torch's compiler
+            self.positions = nn.Buffer(position_table(side, width))
         self.embed_pixel = nn.Linear(width, width)
         if has_parts:
             self.embed_part = nn.Sequential(
