@@ -2,10 +2,9 @@
 
     python benchmarks/features.py VIDEO RUN [--only PART]...
 
-VIDEO is a short video of one face, from which the inputs are made. RUN is a spectral run that has not
-seen it. The floor of
-extraction is decoding the same frames on one thread, and that of a report or scan is the model alone, plus
-decoding for a scan. Times are CPU seconds of the command and its children, start-up included.
+VIDEO is a short video of one face, from which the inputs are made. RUN is a spectral run that has not seen
+it. The floor of extraction is decoding the same frames on one thread, and that of a report or scan is the
+model alone, plus decoding for a scan. Times are CPU seconds of the command and its children, with start-up.
 """
 
 import subprocess
