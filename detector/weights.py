@@ -57,7 +57,7 @@ class _NoNormalDraws(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func is torch.randn:
-            return torch.zeros(*args, **kwargs | {"device": "cpu"})
+            return torch.empty(*args, **kwargs)
         if func in (torch.Tensor.normal_, torch.nn.init.normal_):
             return args[0] if args else kwargs["tensor"]
         return func(*args, **kwargs)

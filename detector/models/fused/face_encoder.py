@@ -46,8 +46,8 @@ class FaceEncoder(nn.Module):
         super().__init__()
         self.side, self.grid, self._shape = side, side // _PATCH, (width, depth, heads)
         self.embed = nn.Linear(3 * _PATCH * _PATCH, width, bias=False)
-        self.class_token = nn.Parameter(0.02 * torch.randn(width))
-        self.positions = nn.Parameter(0.02 * torch.randn(1 + self.grid**2, width))
+        self.class_token = nn.Parameter(nn.init.normal_(torch.empty(width), std=0.02))
+        self.positions = nn.Parameter(nn.init.normal_(torch.empty(1 + self.grid**2, width), std=0.02))
         self.first_norm, self.last_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.blocks = nn.ModuleList(
             Block(width, heads=heads, mlp_width=4 * width, qkv_bias=True, activation=QuickGelu)

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 import signal
 
@@ -7,6 +8,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from stores import make_clip, write_store
 from streams import Stream, files, scan
 
@@ -19,10 +21,11 @@ from dfpipe.detector.models.fused.model import Fused
 from dfpipe.detector.report.build import build_report
 from dfpipe.detector.report.selection import select
 from dfpipe.detector.report.terminal import show_report
+from dfpipe.detector.runs import publish_run
 from dfpipe.detector.scan.terminal import show_json, show_scans
 from dfpipe.detector.training.config import configure
 from dfpipe.detector.training.step import TrainStep
-from dfpipe.detector.weights import load_model
+from dfpipe.detector.weights import load_model, save_weights
 from dfpipe.errors import DfpipeError
 from dfpipe.options import ReportOptions, TrainOptions
 from dfpipe.records import Entry
@@ -173,6 +176,23 @@ def test_an_encoder_in_transformers_format_trains_its_norms_and_is_kept_in_the_r
     }
     assert encoder.mean.flatten().tolist() == [0.5] * 3
     assert np.isfinite(load_detector(run).clip_logits(store.clips(store.videos()[0]))).all()
+
+
+def test_a_run_with_the_keys_of_transformers_4_gives_the_same_logits(store, tmp_path):
+    from transformers import CLIPVisionConfig, CLIPVisionModel
+
+    shape = CLIPVisionConfig(hidden_size=16, intermediate_size=16, num_hidden_layers=2, num_attention_heads=2)
+    CLIPVisionModel(shape).save_pretrained(folder := tmp_path / "encoder")
+    (folder / "preprocessor_config.json").write_text('{"image_mean": [0, 0, 0], "image_std": [1, 1, 1]}')
+    config = SMALL | {"encoder": str(folder), "encoder_depth": 1.0}
+    run = train(store, model="fused", size="tiny", out=tmp_path / "run", epochs=1, config=config)
+    clips = store.clips(store.videos()[0])
+    expected = load_detector(run).clip_logits(clips)
+    state = load_file(run.weights_path)
+    save_weights(
+        {re.sub(r"network\.(?!vision)", "network.vision_model.", k): it for k, it in state.items()}, run.path
+    )
+    assert load_detector(publish_run(run, run.videos)).clip_logits(clips) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("name", ["timm/test_resnet", "hf-hub:timm/test_vit.r160_in1k"])
