@@ -249,7 +249,9 @@ def test_a_wrong_config_is_refused(text, message, tmp_path):
         pwtf_config(config=tmp_path / "config.toml")
 
 
-def test_the_default_on_a_cpu_is_builtin_unless_it_is_to_be_tiny(store, hub, tmp_path):
+def test_the_default_on_a_cpu_is_builtin_unless_it_is_to_be_tiny(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(DfpipeError, match="hf download timm/vit_base_patch16_clip_224"):
         train(store, device="cpu", out=tmp_path / "run")
     assert train(store, device="cpu", size="tiny", epochs=1, out=tmp_path / "run").model == "spectral"
