@@ -3,6 +3,7 @@
 The options come from `dfpipe.options`. Other imports wait until a command runs, so that help is instant.
 """
 
+import gc
 import io
 import json
 import sys
@@ -38,9 +39,10 @@ class _Commands(click.Group):
 @click.version_option(package_name="dfpipe")
 def main() -> None:
     """Find forged faces in video by how single pixels flicker over time."""
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # a terminal without UTF-8 lacks ± and many file names' letters
+    # Imports and large stores make many lasting objects, which the collector would walk again and again.
+    gc.set_threshold(10_000)
+    # A terminal without UTF-8 lacks ± and many file names' letters.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
 

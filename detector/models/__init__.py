@@ -35,3 +35,14 @@ def model_class(name: str) -> "type[Model]":
             "FILE.py:Class."
         )
     return resolve_name(f"{__name__}.{MODELS.get(name, 'frames:Frames')}")
+
+
+def resolve_model(model: str | type) -> "tuple[str, type[Model]]":
+    """The name and the class of what the user gave as `--model`, which may be a model of their own."""
+    if isinstance(model, str) and not is_custom(model):
+        name = model if model.startswith(TIMM_PREFIX) else model.lower()
+        return name, model_class(name)
+    from dfpipe.detector.model_code import describe_code
+    from dfpipe.detector.models.custom import custom_class
+
+    return str(describe_code(model)), custom_class(model)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from safetensors import SafetensorError, safe_open
 
 from dfpipe.detector.hub import HubFile, fetch_checked
-from dfpipe.detector.models.fused import ENCODER_FILE
+from dfpipe.detector.models.fused import clip_tower
 from dfpipe.detector.models.gend import AUTHORS_FILE
 from dfpipe.detector.runs import Run
 
@@ -14,9 +14,10 @@ def downloaded_file(run: Run) -> HubFile | None:
     """The file that the run needs beside its own folder, if any."""
     if run.ready == "gend":
         return AUTHORS_FILE
-    if run.model == "builtin":  # unless it was trained from random weights, which it then holds
+    if run.model == "builtin" and (tower := clip_tower(run.config)):
+        # A run that was trained from random weights holds them itself.
         with suppress(OSError, SafetensorError), safe_open(run.weights_path, "np") as weights:
-            return None if "encoder.positions" in weights.keys() else ENCODER_FILE  # noqa: SIM118
+            return None if "encoder.positions" in weights.keys() else tower.file  # noqa: SIM118
     return None
 
 

@@ -22,7 +22,8 @@ from dfpipe.detector.scoring import (
     mean_score,
     score_stored,
 )
-from dfpipe.detector.threshold import Kind, frame_rate
+from dfpipe.detector.stretches import frame_rate
+from dfpipe.detector.threshold import Kind
 from dfpipe.errors import DfpipeError
 from dfpipe.pipeline.clip_limit import ClipLimit
 from dfpipe.pipeline.spectrum.cpu import spectrum

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from dfpipe.detector.metrics import Branch
-from dfpipe.detector.threshold import Stretch
+from dfpipe.detector.stretches import Stretch
 from dfpipe.records import VideoFacts
 
 # Where faces or detectors disagree, the earliest of these is the video's.

@@ -12,18 +12,8 @@ from dfpipe.detector.scan.results import FaceResult, Finding, Judgement, SampleR
 from dfpipe.detector.scan.scoring import Reading, ScoredVideo
 from dfpipe.detector.scan.summary import not_judged, summarise
 from dfpipe.detector.scoring import SampleScore, by_person, mean_score, why_unjudged
-from dfpipe.detector.threshold import (
-    STRETCH_SECONDS,
-    WHOLE,
-    Calibration,
-    Kind,
-    OperatingPoint,
-    Stretch,
-    face_width,
-    frame_rate,
-    peak,
-    stretches,
-)
+from dfpipe.detector.stretches import STRETCH_SECONDS, WHOLE, Stretch, face_width, frame_rate, peak, stretches
+from dfpipe.detector.threshold import Calibration, Kind, OperatingPoint
 from dfpipe.records import CLIP_FRAMES, Person, VideoFacts
 
 MAX_FALSE_ALARMS = 0.10  # a detector whose bound is higher accuses no one, unless the user asks for that rate

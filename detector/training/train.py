@@ -15,10 +15,9 @@ from dfpipe.detector.data.batches import has_mask, on_device, read_batch
 from dfpipe.detector.data.sampler import BatchSampler
 from dfpipe.detector.data.selection import select_videos
 from dfpipe.detector.leakage import exposures
-from dfpipe.detector.model_code import ModelCode, describe_code
-from dfpipe.detector.models import TIMM_PREFIX, is_custom, model_class
+from dfpipe.detector.model_code import describe_code
+from dfpipe.detector.models import is_custom, model_class, resolve_model
 from dfpipe.detector.models.base import Config, Model
-from dfpipe.detector.models.custom import custom_class
 from dfpipe.detector.numerics import deterministic
 from dfpipe.detector.run_folder import (
     CHECKPOINT_FILE,
@@ -99,7 +98,8 @@ def _plan(options: TrainOptions, context: DistributedContext) -> Plan:
     elif model is None:
         model, where = _default_model(options, store, context)
         context.say(f"Training the {model} model, the default {where}; --model chooses another.")
-    name, kind, code = _find_model(model)
+    name, kind = resolve_model(model)
+    code = describe_code(model) if is_custom(model) else None
     start = replace(start, model=name) if start and start.code else start  # its file may have been renamed
     config = configure(name, kind, size, options, start).completed()
     selection = select_videos(
@@ -124,14 +124,6 @@ def _default_model(options: TrainOptions, store: Store, context: DistributedCont
     if any(it.num_clips and not it.num_stills for it in store.videos()):
         return "spectral", "on a CPU where videos lack their stills"
     return "builtin", "on a CPU"
-
-
-def _find_model(model: str | type) -> tuple[str, type[Model], ModelCode | None]:
-    if isinstance(model, str) and not is_custom(model):
-        name = model if model.startswith(TIMM_PREFIX) else model.lower()
-        return name, model_class(name), None
-    code = describe_code(model)
-    return str(code), custom_class(model), code
 
 
 def _check(plan: Plan, context: DistributedContext) -> None:

@@ -93,9 +93,6 @@ class Warp:
 
     def _rgb_region(self, frame: Frame) -> np.ndarray:
         first, second, third = frame.planes
-        if first.shape == second.shape:
-            region = np.s_[self._top : self._bottom, self._left : self._right]
-            return frame.colours.to_rgb([first[region], second[region], third[region]])
         if frame.colours.hdr_transfer or first.shape != (2 * second.shape[0], 2 * second.shape[1]):
             return frame.colours.to_rgb([self._region(plane, frame) for plane in frame.planes])
         top, left, bottom, right = self._top, self._left, (self._bottom + 1) & -2, (self._right + 1) & -2

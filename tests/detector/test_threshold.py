@@ -4,15 +4,8 @@ from scipy.special import expit, logit, ndtr
 
 from dfpipe.detector.runs import CALIBRATION_FILE, Run
 from dfpipe.detector.scoring import SampleScore
-from dfpipe.detector.threshold import (
-    STRETCH_SECONDS,
-    Calibration,
-    GenuineVideo,
-    Kind,
-    ScoredVersion,
-    load_calibration,
-    peak,
-)
+from dfpipe.detector.stretches import STRETCH_SECONDS, peak
+from dfpipe.detector.threshold import Calibration, GenuineVideo, Kind, ScoredVersion, load_calibration
 from dfpipe.errors import DfpipeError
 from dfpipe.records import Settings
 

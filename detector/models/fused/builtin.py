@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from dfpipe.detector.models.base import Batch, Config, Count, Factor, Model, Rate, Width
+from dfpipe.detector.models.fused import patch_side
 from dfpipe.detector.models.fused.face_encoder import FaceEncoder
 from dfpipe.detector.models.fused.flicker import NUM_MOTION_FEATURES, NUM_SLOPES, motion_features, slopes
 from dfpipe.detector.models.fused.regions import NUM_REGION_FEATURES, region_features
@@ -62,15 +63,17 @@ class BuiltinConfig(Config):
     flicker_clips: int = Field(ge=0, le=256)  # drawn for each video, to fit the flicker
     flicker_penalty: Rate
     flicker_weight: Factor  # of its logit in the score
-    side: int = Field(ge=32, le=448, multiple_of=16)  # to which the face is resized
+    side: int = Field(ge=32, le=448)  # to which the face is resized
     width: Width
     depth: Count
     heads: Count
 
     @model_validator(mode="after")
-    def _heads_divide_the_width(self) -> Self:
+    def _sizes_divide(self) -> Self:
         if self.width % self.heads:
             raise ValueError(f"width {self.width} must be a multiple of heads, which is {self.heads}")
+        if self.side % (patch := patch_side(self.model_dump())):
+            raise ValueError(f"side {self.side} must be a multiple of the encoder's patch, which is {patch}")
         return self
 
     def fitting(self) -> Config | None:
@@ -137,7 +140,7 @@ class Builtin(Model):
         return ("stills",)
 
     def load_pretrained(self) -> None:
-        self.encoder.load_clip()
+        self.encoder.load_state_dict(self.encoder.clip_weights(), strict=False)
 
     def fit(self, batches: Iterable[Batch]) -> None:
         self.flicker.fit(batches, self.config.flicker_penalty)

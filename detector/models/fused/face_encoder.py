@@ -1,8 +1,8 @@
-"""CLIP's ViT-B/16 on the face of a still, with tuned LayerNorms and a linear head.
+"""CLIP's image tower on the face of a still, with tuned LayerNorms and a linear head.
 
 It is built from our own blocks, since importing timm would double the time that a scan takes to start.
 
-B stills, G = side / 16 patches a side, N patches that are kept, D width.
+B stills, G patches a side, N patches that are kept, D width.
 """
 
 import re
@@ -14,13 +14,12 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate, normalize, unfold
 
 from dfpipe.detector.hub import fetch_checked
-from dfpipe.detector.models.fused import ENCODER_FILE
+from dfpipe.detector.models.fused import clip_tower, patch_side
 from dfpipe.detector.models.layers.clip import QuickGelu, clip_input, tune_norms_only
 from dfpipe.detector.models.layers.transformer import Block
 from dfpipe.records import STILL_SIZE
 
-_PATCH = 16
-_CLIP_SHAPE = (768, 12, 12)  # its width, depth and heads
+_CLIP_SIDE = 224
 _WINDOW = (53, 253), (28, 228)  # the rows and columns of a still of 256 pixels that are read
 _HEAD_GAIN = 10  # the features have unit length, so a head at the usual scale would learn too slowly
 
@@ -44,8 +43,10 @@ _RENAMES = [
 class FaceEncoder(nn.Module):
     def __init__(self, *, side: int, width: int, depth: int, heads: int) -> None:
         super().__init__()
-        self.side, self.grid, self._shape = side, side // _PATCH, (width, depth, heads)
-        self.embed = nn.Linear(3 * _PATCH * _PATCH, width, bias=False)
+        shape = {"width": width, "depth": depth, "heads": heads}
+        self.tower, self.patch = clip_tower(shape), patch_side(shape)
+        self.side, self.grid = side, side // self.patch
+        self.embed = nn.Linear(3 * self.patch**2, width, bias=False)
         self.class_token = nn.Parameter(nn.init.normal_(torch.empty(width), std=0.02))
         self.positions = nn.Parameter(nn.init.normal_(torch.empty(1 + self.grid**2, width), std=0.02))
         self.first_norm, self.last_norm = nn.LayerNorm(width), nn.LayerNorm(width)
@@ -56,9 +57,8 @@ class FaceEncoder(nn.Module):
         self.head = nn.Linear(width, 1)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
-        self.fetched: set[str] = (
-            set()
-        )  # the frozen tensors that came from CLIP's file, which a run leaves out
+        # The frozen tensors that came from CLIP's file, which a run leaves out.
+        self.fetched: set[str] = set()
         # The corners hold only background, which costs a fifth of the time and would only be a shortcut.
         places = [(index + 0.5) / self.grid - 0.5 for index in range(self.grid)]
         self._kept = [
@@ -70,29 +70,28 @@ class FaceEncoder(nn.Module):
         rows, columns = (
             slice(*(round(edge * stills.shape[1] / STILL_SIZE) for edge in span)) for span in _WINDOW
         )
-        patches = unfold(clip_input(stills[:, rows, columns], self.side), _PATCH, stride=_PATCH).mT[
-            :, self._kept
-        ]
+        faces = clip_input(stills[:, rows, columns], self.side)
+        patches = unfold(faces, self.patch, stride=self.patch).mT[:, self._kept]
         first = (self.class_token + self.positions[0]).expand(len(patches), 1, -1)
         tokens = self.first_norm(torch.cat([first, self.embed(patches) + self.positions[1:][self._kept]], 1))
         for block in self.blocks:
             tokens = block(tokens, first_only=block is self.blocks[-1])
         return _HEAD_GAIN * self.head(normalize(self.last_norm(tokens[:, 0]).float(), dim=1))[:, 0]
 
-    def load_clip(self) -> None:
-        """OpenAI's weights, where this is the shape that they have."""
-        if self._shape == _CLIP_SHAPE:
-            self.load_state_dict(self.clip_weights(), strict=False)
-
     def clip_weights(self) -> dict[str, Tensor]:
-        """CLIP's tensors under our names. From then on only the LayerNorms and the head are trained."""
+        """CLIP's tensors under our names, if it has this shape. Then only LayerNorms and the head train."""
+        if not self.tower:
+            return {}
         tune_norms_only(self)
         self.head.requires_grad_()
         self.fetched = {name for name, it in self.named_parameters() if not it.requires_grad}
-        with safe_open(fetch_checked(ENCODER_FILE), "pt") as file:
+        with safe_open(fetch_checked(self.tower.file), "pt") as file:
             names = (name for name in self.state_dict() if not name.startswith("head"))
             state = {name: file.get_tensor(_clips_name(name)) for name in names}
-        first, rest = state["positions"][:1], state["positions"][1:].T.unflatten(1, (14, 14))
+        first, rest = (
+            state["positions"][:1],
+            state["positions"][1:].T.unflatten(1, (_CLIP_SIDE // self.patch, -1)),
+        )
         resized = interpolate(rest[None], self.grid, mode="bicubic", antialias=True)[0].flatten(1).T
         return state | {
             "positions": torch.cat([first, resized]),
