@@ -10,6 +10,7 @@ from typing import ClassVar, Self
 import torch
 from pydantic import Field, model_validator
 from torch import Tensor, nn
+from torch.nn.functional import softplus
 
 from dfpipe.detector.models.base import Batch, Config, Count, Factor, Model, Rate, Width
 from dfpipe.detector.models.fused import patch_side
@@ -63,6 +64,7 @@ class BuiltinConfig(Config):
     flicker_clips: int = Field(ge=0, le=256)  # drawn for each video, to fit the flicker
     flicker_penalty: Rate
     flicker_weight: Factor  # of its logit in the score
+    flicker_floor: float = Field(ge=-100, le=0)  # that its logit nears, however steady the face is
     side: int = Field(ge=32, le=448)  # to which the face is resized
     width: Width
     depth: Count
@@ -95,6 +97,7 @@ PAPER = BuiltinConfig(
     flicker_clips=3,
     flicker_penalty=0.5,
     flicker_weight=0.6,
+    flicker_floor=-2,
     side=160,
     width=768,
     depth=12,
@@ -133,7 +136,10 @@ class Builtin(Model):
         """The parts of whichever arrays the batch has, and their sum."""
         parts = {"logit_stills": self.encoder(batch["stills"])} if "stills" in batch else {}
         if "frames" in batch:
-            parts["logit_flicker"] = self.config.flicker_weight * self.flicker(batch)
+            # Compression erases flicker, and some tools leave none, so its absence must not clear a face.
+            floor = self.config.flicker_floor
+            floored = floor + softplus(self.flicker(batch) - floor)
+            parts["logit_flicker"] = self.config.flicker_weight * floored
         return parts | {"logit": sum(parts.values(), start=0 * next(iter(parts.values())))}
 
     def training_inputs(self) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from stores import make_clip, make_still, outcome_of
 from training_data import held_out_auc, session_store, synthetic_frames
 
 from dfpipe import load_detector, train
+from dfpipe.detector.models.fused.builtin import TINY, Builtin, BuiltinConfig
 from dfpipe.detector.models.fused.regions import NUM_REGION_FEATURES, region_features
 from dfpipe.detector.scoring import score_stored
 from dfpipe.detector.threshold import Kind, load_calibration
@@ -50,3 +51,21 @@ def test_a_flickering_mouth_shows_in_the_regions_and_brightness_does_not():
     first, brighter, forged = region_features(torch.from_numpy(np.stack([plain, plain + 20, shaky])))
     assert first.shape == (NUM_REGION_FEATURES,)
     assert (brighter - first).abs().max() < 0.01 < 1 < (forged - first).abs().max()
+
+
+@pytest.mark.parametrize(("measured", "counted"), [(-30, -1.2), (20, 12)])
+def test_flicker_can_accuse_a_face_but_its_absence_cannot_clear_one(measured, counted):
+    model, clip = Builtin(TINY), make_clip(synthetic_frames(0, fake=False))
+    model.flicker.bias.fill_(measured)
+    batch = {name: torch.from_numpy(clip.arrays[name][None]) for name in ("frames", "spectrum")}
+    assert model(batch | {"spectrum": batch["spectrum"].float()}).item() == pytest.approx(counted)
+
+
+def test_the_encoders_shape_chooses_clips_tower_and_so_the_sides_that_fit():
+    large = TINY.model_dump() | {"width": 1024, "depth": 24, "heads": 16}
+    with pytest.raises(ValueError, match="multiple of the encoder's patch, which is 14"):
+        BuiltinConfig(**large)
+    with torch.device("meta"):
+        encoder = Builtin(BuiltinConfig(**large | {"side": 140})).encoder
+    assert encoder.tower.file.repository == "timm/vit_large_patch14_clip_224.openai"
+    assert encoder.embed.in_features == 3 * 14 * 14 and Builtin(TINY).encoder.tower is None
