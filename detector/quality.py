@@ -14,15 +14,12 @@ TOLERANCE = 0.2
 # The perturbations by which genuine videos are calibrated at lower qualities too.
 REENCODINGS = ("reencode:1", "reencode:3", "reencode:5")
 
-_LOW, _HIGH = (
-    -3.0,
-    -2.7,
-)  # about a fifth of the data sets' genuine faces lie below the first, and half above the second
+# About a fifth of the data sets' genuine faces lie below the first, and half above the second.
+_LOW, _HIGH = -3.0, -2.7
 _FEW_BITS = 0.02  # for a pixel of a frame: between FaceForensics++ at c23 and at c40
 _CELL = 8
-_HEAD = np.s_[
-    5:30, 6:26
-]  # in cells of a still. It reaches past the face, so that a forgery moves the measure little.
+# In cells of a still. It reaches past the face, so that a forgery moves the measure little.
+_HEAD = np.s_[5:30, 6:26]
 _STILLS = 5
 
 

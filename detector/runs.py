@@ -76,9 +76,8 @@ class Run:
     videos_sha256: str | None = None  # None in format 1
     finished: str = ""  # ISO 8601, UTC
     ready: str | None = None  # its name, where it is one of READY_DETECTORS
-    custom: Any = field(
-        default=None, compare=False
-    )  # the class or the FILE.py:Class that the user gave for `code`
+    # The class or the FILE.py:Class that the user gave for `code`.
+    custom: Any = field(default=None, compare=False)
 
     @property
     def name(self) -> str:

@@ -10,7 +10,7 @@ from dfpipe.fingerprint import TraceBuilder
 from dfpipe.pipeline.clip_limit import ClipLimit
 from dfpipe.pipeline.faces.cutter import Cutter
 from dfpipe.pipeline.faces.detectors import load_face_detector
-from dfpipe.pipeline.faces.tracker import LOSSES
+from dfpipe.pipeline.faces.track import LOSSES
 from dfpipe.pipeline.spectrum.device import with_spectra
 from dfpipe.pipeline.video.decode import Decoder, open_video
 from dfpipe.pipeline.video.frame import Frame

@@ -64,8 +64,7 @@ class WorkerPool:
             self._all.add(child)
 
     def stream(self, generator: str, *arguments: object, setup: str | None = None) -> Iterator[Any]:
-        """What `module:function` yields. A DfpipeError passes through; any other failure is a
-        TransientError.
+        """What `module:function` yields. Any failure but a DfpipeError becomes a TransientError.
 
         The function that `setup` names is called first. Like the imports, it does not count as a stall.
         """
@@ -149,9 +148,7 @@ class _Worker:
 
 
 def serve(module: str) -> None:
-    """The main loop of a worker process: it imports `module`, and then runs each generator that it is
-    sent.
-    """
+    """A worker process's main loop: it imports `module`, and runs each generator that it is sent."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a library that prints must not reach the pipe
     requests: queue.Queue[_Request] = queue.Queue()

@@ -133,8 +133,9 @@ def _add_noise(images: list[np.ndarray], random: np.random.Generator) -> list[np
 
 
 def _compress(images: list[np.ndarray], quality: int) -> list[np.ndarray]:
-    """As a video codec does, code each frame's change from the last. Small changes are lost, so that still
-    parts freeze, where a JPEG of each frame would make them flicker.
+    """Codes each frame's change from the last, as a video codec does.
+
+    Small changes are lost, so that still parts freeze, where a JPEG of each frame would make them flicker.
     """
     coded = [jpeg(images[0], quality)]
     for image in images[1:]:

@@ -89,9 +89,7 @@ def _still(store: Store, sample: Sample) -> Still:
 
 @dataclass(eq=False)
 class _ChangedClip(Mapping[str, np.ndarray]):
-    """A clip's arrays after self-blending or degradation. The spectrum is computed again only if it is
-    read.
-    """
+    """A clip's arrays after self-blending or degradation, with a new spectrum only if that is read."""
 
     clip: Clip
     residual: Residual

@@ -61,9 +61,8 @@ class Config(BaseModel):
     self_blend: float = Field(default=0, ge=0, le=1)  # the share of fakes made from real clips on the fly
     degrade: float = Field(default=0, ge=0, le=1)  # the share of clips that lose quality, real or fake
     perturbations: tuple[str, ...] = ()  # also train on the store's copies with these, such as "noise:3"
-    perturbed_share: float | None = Field(
-        default=None, ge=0, le=1
-    )  # of samples; None counts copies as videos
+    # The share of samples that come from perturbed copies. With None, each copy counts as a video.
+    perturbed_share: float | None = Field(default=None, ge=0, le=1)
     balance_methods: bool = False  # draw a forgery method's videos less often the more there are of them
     augment: Literal["none", "usual", "harsh"] = "none"  # of stills
     validate_every: PositiveInt = 1  # epochs; the last is always validated
@@ -108,8 +107,7 @@ class Model(nn.Module):
     presets: ClassVar[Mapping[Size, Any]] = {}  # in place of `Config`'s defaults, for each --size
     cpu_micro_batch: ClassVar[int] = 16  # samples a pass on a CPU, where memory cannot be tried out
     resizes_stills: ClassVar[bool] = False  # it takes stills of any size
-    # Its logit is the sum of a part from the clip and a part from the still, and `predict` gives either
-    # alone.
+    # Its logit is a part from the clip plus a part from the still, and `predict` gives either alone.
     is_separable: ClassVar[bool] = False
 
     def __init__(self, config: Any = None) -> None:
@@ -171,9 +169,7 @@ class Model(nn.Module):
         """See some training clips, as for input statistics. Not called when training goes on from a run."""
 
     def fit(self, batches: Iterable[Batch]) -> None:
-        """Set what is solved for at once, from the clips of `Config.fitting`. Not called when training
-        goes on.
-        """
+        """Set what is solved for at once, from the clips of `Config.fitting`. A resumed run skips it."""
 
     def start_from(self, stage: "Model") -> None:
         """Take over the trained weights of one of `Config.stages`."""

@@ -16,7 +16,7 @@ from dfpipe.detector.threshold import FALSE_ALARMS, Calibration, GenuineVideo, S
 from dfpipe.errors import DfpipeError
 from dfpipe.footage import Footage
 from dfpipe.options import CalibrateOptions
-from dfpipe.pipeline.catalogue.user import label_of_folders
+from dfpipe.pipeline.catalogue.user_folder import label_of_folders
 from dfpipe.pipeline.store.reader import Store, open_store
 from dfpipe.records import Video
 from dfpipe.terminal import abbreviate, printable, say

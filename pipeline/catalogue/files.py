@@ -70,9 +70,7 @@ def walk(top: str) -> Iterator[tuple[str, Contents]]:
 
 
 def find_videos(paths: Iterable[Path]) -> list[Path]:
-    """The files named, whatever their suffix, and the videos and pictures below the folders named; each
-    once.
-    """
+    """Each file that is named, whatever its suffix, and each video or picture below a folder that is."""
     paths = list(paths)
     found: list[Path] = []
     unread: list[Path] = []

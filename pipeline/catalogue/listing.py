@@ -20,7 +20,8 @@ from dfpipe.pipeline.catalogue.manifest import (
     spellings,
 )
 from dfpipe.pipeline.catalogue.official import list_described
-from dfpipe.pipeline.catalogue.user import list_csv, list_folder
+from dfpipe.pipeline.catalogue.user_csv import list_csv
+from dfpipe.pipeline.catalogue.user_folder import list_folder
 from dfpipe.records import Listing
 
 

@@ -174,9 +174,7 @@ def named_edition(manifest: Manifest, name: str) -> str | None:
 
 
 def folder_edition(manifest: Manifest, folder: Path, num_listed: int) -> str | None:
-    """A download's edition: by its name or its wrapper's, by the length of its test list, or by its
-    folder.
-    """
+    """A download's edition, by its name or its wrapper's, its test list's length, or its folder."""
     names = [folder.name, *filter(manifest.is_named_in, [folder.parent.name])]
     spelt = (named_edition(manifest, name) for name in names)
     by_size = (edition for edition, size in manifest.edition_tests.items() if size == num_listed)

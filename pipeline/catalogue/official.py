@@ -131,9 +131,7 @@ class Download:
 def list_described(
     manifest: Manifest, roots: list[Path], *, asked: str, source: str | None
 ) -> Listing | None:
-    """The data set from the first of `roots` that has it. `asked` is its name as typed, and `source` its
-    file.
-    """
+    """The data set from the first of `roots` that has it. `asked` is its name as it was typed."""
     lender = _lender(manifest.reals_from) if manifest.reals_from else manifest
     download = _find(manifest, roots, asked=asked, namespace=lender.name)
     if download is None:

@@ -82,8 +82,10 @@ def _default_workers(work: JobContext) -> int:
 
 @contextmanager
 def _event_loop() -> Iterator[IOLoop]:
-    """A loop that outlives Dask's use of it. Dask stops its own while streams still wait on timers of up to
-    10 ms, and one that fires just then is reported as "Future exception was never retrieved".
+    """A loop that outlives Dask's use of it.
+
+    Dask stops its own while streams still wait on timers of up to 10 ms, and one that fires just then is
+    reported as "Future exception was never retrieved".
     """
     runner = LoopRunner()
     runner.start()

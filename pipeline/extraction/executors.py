@@ -1,6 +1,4 @@
-"""Running jobs: here, in one child or on Dask workers. A job is `module:function`, which yields one
-result.
-"""
+"""Runs jobs here, in one child or on Dask workers. A job is a `module:function` that yields one result."""
 
 import pkgutil
 from collections.abc import Callable, Iterator, Sequence
@@ -73,9 +71,7 @@ def _in_turn(start: Callable[[str, Any], Iterator[Any]]) -> Executor:
 
 
 def _with_retries(runner: Executor) -> Executor:
-    """Transient errors are tried again after all other jobs, which gives a stalled mount time to come
-    back.
-    """
+    """Transient errors are tried again last, which gives a stalled mount time to come back."""
 
     def run(function: str, jobs: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
         for attempts_left in reversed(range(ATTEMPTS)):

@@ -63,9 +63,7 @@ def extract_video(work: JobContext, job: Job) -> Iterator[JobResult]:
 
 
 def _find_stored(work: JobContext, job: Job, sha256: str) -> tuple[int, str, Outcome | None]:
-    """The extractor and the key of the pixels that serve, and their outcome unless they are yet to be
-    made.
-    """
+    """The extractor and key of the pixels that serve, and their outcome if they have been made."""
     own = job.previous.extractor if job.previous and job.previous.sha256 == sha256 else None
     distrust = bool(job.previous and job.previous.reason == index.DAMAGED)
     extractors = [EXTRACTOR] if job.redo else [own, EXTRACTOR] if own else range(EXTRACTOR, 0, -1)

@@ -1,6 +1,4 @@
-"""Adds stills to a video of extractor 1. Its clips may stand behind published figures, and stay as they
-are.
-"""
+"""Adds stills to a video of extractor 1. Published figures may rest on its clips, so those stay."""
 
 import math
 from collections.abc import Callable, Iterator

@@ -72,9 +72,7 @@ def missing_jobs(
     *,
     redo: bool = False,
 ) -> list[Job]:
-    """The jobs for those of the `wanted` entries, each clean or under a perturbation, that the store
-    lacks.
-    """
+    """The jobs for the `wanted` entries, clean or perturbed, that the store lacks."""
     extents, jobs = stored_videos.all_extents(store), []
     for entry, perturbation in wanted:
         limit = clip_limit(listing, entry, max_clips)

@@ -183,9 +183,7 @@ def _tell_of_short_videos(
 
 
 def update_for_training(store: Path, device: Device, *, stills: bool) -> Catalogue:
-    """Makes the store say what the files do. Rows that have joined a user's own training data are
-    extracted.
-    """
+    """Brings the store in line with the files, and extracts new rows of a user's own training data."""
     catalogue = Catalogue(store)
     for listing in catalogue.current():
         before = {entry.path for entry in catalogue.stored[listing.name].entries if entry.split in _LEARNING}

@@ -18,7 +18,8 @@ from dfpipe.pipeline.faces.crops import (
 from dfpipe.pipeline.faces.detectors import FaceDetector, face_width
 from dfpipe.pipeline.faces.likeness import features, is_same_face
 from dfpipe.pipeline.faces.people import PeopleFinder
-from dfpipe.pipeline.faces.tracker import STILL_STRIDE, Stretch, Track, Tracker
+from dfpipe.pipeline.faces.track import STILL_STRIDE, Stretch, Track
+from dfpipe.pipeline.faces.tracker import Tracker
 from dfpipe.pipeline.video.frame import Frame
 from dfpipe.pipeline.video.window import Window
 from dfpipe.records import CLIP_FRAMES, Clip, Crop, Still

@@ -8,8 +8,7 @@ import numpy as np
 from dfpipe.records import Clip
 
 # Tracks whose looks are more alike than this are one person's. Raising it splits more people into several,
-# and
-# lowering it merges two who sit before one backdrop. `benchmarks/people.py` measures both.
+# and lowering it merges two who sit before one backdrop. `benchmarks/people.py` measures both.
 SAME_LOOK = 0.85
 SAME_GRAY_LOOK = 0.91  # without colour, any two faces are more alike
 # What an affine warp leaves unexplained was under 0.06 for shaken, noisy stills of the samples' faces, and
@@ -27,8 +26,7 @@ def portrait_of(image: np.ndarray) -> np.ndarray:
 
 
 def look_of(portrait: np.ndarray) -> np.ndarray:
-    """A vector whose product with another is their likeness: of features, of the face's colours and of all
-    colours.
+    """A vector of features and colours, whose product with another is their likeness.
 
     This is no face recognition. It knows a person again in the same setting, and seldom in another.
     """

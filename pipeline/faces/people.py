@@ -129,9 +129,7 @@ class PeopleFinder:
             self.show(item.track, item.image if isinstance(item, Still) else item.frames[CLIP_FRAMES // 2])
 
     def people(self) -> list[Person]:
-        """The main person is the first. Those who count come before the others, and the living before the
-        flat.
-        """
+        """The main person is first. Those who count precede the others, and the living precede the flat."""
         tracks = {number: it for number, it in self._tracks.items() if it.num_clips or it.num_stills}
 
         def rank(numbers: list[int]) -> tuple[bool, bool, bool, float]:

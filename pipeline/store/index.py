@@ -60,9 +60,7 @@ class IndexRow(NamedTuple):
 
 
 def row_of(outcome: Outcome, stamp: tuple[int, int], sha256: str, extractor: int = EXTRACTOR) -> IndexRow:
-    """The first row of a video that has clips and stills in the store. `stamp` is its file's size and
-    time.
-    """
+    """The first row of a video that is in the store. `stamp` is its file's size and time."""
     facts = outcome.num_clips, outcome.max_clips, outcome.status, outcome.reason or ""
     dropped = tuple(sorted(outcome.dropped_clips.items()))
     return IndexRow(0, *facts, *stamp, sha256, extractor, EXTRACTOR, outcome.num_stills, dropped)

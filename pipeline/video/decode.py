@@ -28,8 +28,7 @@ from dfpipe.records import VideoFacts
 
 _MAX_B_FRAMES = 16
 _REORDER_SECONDS = 0.3
-# Joined pieces of MPEG-TS each have their own clock. Like FFmpeg, we close up a step back, or on by this
-# much.
+# Joined pieces of MPEG-TS each have their own clock. Like FFmpeg, we close up a step back or a leap.
 _LEAP_SECONDS = 10
 _TRIAL_PACKETS = 100
 # These keep no display times, and the ones that FFmpeg makes up for them are out of order.
@@ -117,9 +116,8 @@ class VideoDecoder:
                 first_index = round(seconds * self._rate) - count
             if not start_seconds or seconds >= start_seconds:
                 yield DecodedFrame(frame, first_index + count, seconds)
-        if self.num_frames > 1 and seconds > (
-            self.facts.duration_seconds or 0
-        ):  # the header had none, or one piece's
+        # The header may have had no duration, or only one piece's.
+        if self.num_frames > 1 and seconds > (self.facts.duration_seconds or 0):
             self.facts = replace(self.facts, duration_seconds=round(seconds + period, 4))
 
     def _sound_frames(self) -> Iterator[tuple[int, av.VideoFrame]]:
@@ -253,9 +251,7 @@ def _video_streams(container: InputContainer) -> list[VideoStream]:
 
 
 def _main_stream(container: InputContainer, streams: list[VideoStream]) -> VideoStream:
-    """Cover art and a motion photo's pictures are streams too, of a few frames that not every header
-    counts.
-    """
+    """Cover art and a motion photo's pictures are streams too, and not every header counts their frames."""
     counts: Counter[int] = Counter()
     with logged_losses(), suppress(av.FFmpegError):
         counts.update(it.stream.index for it in islice(container.demux(streams), _TRIAL_PACKETS) if it.size)

@@ -1,6 +1,4 @@
-"""The DeeperForensics perturbations, JPEG, WebP and a platform's re-encoding, applied to whole upright
-frames.
-"""
+"""The DeeperForensics perturbations, JPEG, WebP and a platform's re-encoding, on whole upright frames."""
 
 import itertools
 from collections import deque

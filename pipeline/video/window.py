@@ -43,9 +43,7 @@ class Window:
             yield frame
 
     def reach(self, first: int, last: int) -> range:
-        """Those of these frames that have sketches. It reads ahead for them, and holds the frames
-        meanwhile.
-        """
+        """Those of these frames that have sketches. It reads ahead for them, and holds what it reads."""
         while last > next(reversed(self.sketches)) and self._read():
             pass
         return range(max(first, next(iter(self.sketches))), min(last, next(reversed(self.sketches))) + 1)
@@ -59,9 +57,7 @@ class Window:
     def changed(
         self, first: int, last: int, *, levels: int = 12, apart_from: Iterable[np.ndarray] = ()
     ) -> float:
-        """The share of the picture that differs between two frames, less black bars and those boxes'
-        people.
-        """
+        """The share of the picture that differs between two frames, less black bars and those people."""
         before, after = (self.sketches[index].pixels[::4, ::4].astype(np.int16) for index in (first, last))
         is_changed = np.abs(after - before) > levels
         for box in apart_from:

@@ -33,8 +33,8 @@ _LEAST_OVERLAP = 0.75 * TRACE_RATE
 _NEAREST = 48  # faces whose movement is compared, so that time and false matches grow only with the videos
 _BLOCK = 2**23  # correlations at a time: 32 MB
 _FFT = 512
-# Shifts across and down, a turn, stretches down and across, and the jaw: their weights, and signs in a
-# mirror.
+# The weights of shifts across and down, a turn, stretches down and across and the jaw, and their signs
+# in a mirror.
 _WEIGHTS, _MIRROR = np.array([1.5, 1.5, 1.2, 1, 1, 1]), np.array([-1, 1, -1, 1, 1, 1], np.float32)
 
 

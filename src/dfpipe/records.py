@@ -179,6 +179,5 @@ class Outcome:
     traces: Sequence[str] | None = None  # see `Fingerprint`; None in format 1, which kept none
     num_stills: int = 0
     people: list[Person] = field(default_factory=list)
-    dropped_clips: dict[str, int] = field(
-        default_factory=dict
-    )  # begun and then broken off, by what broke them
+    # The clips that were begun and then broken off, by what broke them.
+    dropped_clips: dict[str, int] = field(default_factory=dict)

@@ -61,9 +61,7 @@ def outcome_of(items, thumbnail=None):
 
 
 def write_store(path, videos, *, name="made", settings=None, perturbation=None, **listing):
-    """Adds a data set. `videos` yields (Entry, its Clips, or Stills alone); a video with none is
-    `no_face`.
-    """
+    """Adds a data set. `videos` yields an Entry with its Clips, its Stills, or none for `no_face`."""
     path, rows, entries = Path(path), {}, []
     with open_staging(path) as stage:
         if root.is_vacant(path):

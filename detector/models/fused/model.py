@@ -91,9 +91,7 @@ class Fused(Model):
         return {"logit": spectrum + frames, "logit_spectrum": spectrum, "logit_frames": frames}
 
     def losses(self, batch: Batch, epoch: int) -> dict[str, Tensor]:
-        """Each branch learns alone. Trained as one, the encoder would fit the tools that it has seen, and
-        leave the spectrum nothing to learn.
-        """
+        """Each branch learns alone, or the encoder would fit the known tools and starve the spectrum."""
         spectrum = self.spectrum_head(_flicker(batch))
         frames = self.frames_head(self._looks(batch["frames"], self.config.training_frames, batch["seed"]))
         return {

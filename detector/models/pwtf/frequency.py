@@ -1,5 +1,7 @@
-"""PwTF's frequency branch: one ResNet on the whole spectrum and on its proposed parts, and the feature
-blenders that turn its maps into additions to the 3D branch.
+"""PwTF's frequency branch: one ResNet on the whole spectrum and on its proposed parts.
+
+The feature blenders turn its maps into additions to the 3D branch.
+
 
 B clips, F = 16 frequency bins, S the spectrum's side, K parts, R a part's side, D = 16 x width,
 C channels, H x W the whole spectrum's map, h x w a part's.
