@@ -106,7 +106,7 @@ class StillBuffer:
                 else still
             )
 
-    def choose(self, people: Sequence[Person]) -> list[Still]:
+    def choose(self, people: Sequence[Person], each: int = STILLS_A_PERSON) -> list[Still]:
         """For each person who counts, stills that are spread evenly over the time in which they are seen."""
         by_track, chosen = defaultdict(list), []
         for still in self.stills:
@@ -117,7 +117,7 @@ class StillBuffer:
                 seen = np.cumsum(
                     np.diff([it.seconds for it in own], prepend=own[0].seconds).clip(0, STILL_SECONDS)
                 )
-                count = max(STILLS_A_PERSON, int(seen[-1] / STILL_SECONDS) + 1)
+                count = max(each, int(seen[-1] / STILL_SECONDS) + 1)
                 places = (
                     np.searchsorted(seen, np.linspace(0, seen[-1], count))
                     if len(own) > count
@@ -189,7 +189,7 @@ class VideoScorer:
                 )
                 for clip, logit, branches in clips
             ]
-        stills, samples = self.stills.choose(people), []
+        stills, samples = self.stills.choose(people, self.predictor.model.stills_a_person), []
         clips_of = defaultdict(list)
         for scored in clips:
             clips_of[person_of[scored[0].track]].append(scored)

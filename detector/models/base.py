@@ -28,6 +28,7 @@ from pydantic import (
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from dfpipe.detector.scoring import STILLS_A_PERSON
 from dfpipe.errors import DfpipeError
 from dfpipe.records import Size
 
@@ -107,6 +108,7 @@ class Model(nn.Module):
     presets: ClassVar[Mapping[Size, Any]] = {}  # in place of `Config`'s defaults, for each --size
     cpu_micro_batch: ClassVar[int] = 16  # samples a pass on a CPU, where memory cannot be tried out
     resizes_stills: ClassVar[bool] = False  # it takes stills of any size
+    stills_a_person: ClassVar[int] = STILLS_A_PERSON  # that are scored, or more in a long video
     # Its logit is a part from the clip plus a part from the still, and `predict` gives either alone.
     is_separable: ClassVar[bool] = False
 

@@ -121,6 +121,7 @@ class Builtin(Model):
     presets: ClassVar = {"paper": PAPER, "tiny": TINY}
     inputs = ("frames", "spectrum", "stills")
     resizes_stills = is_separable = True
+    stills_a_person = 12  # so that two cores keep up with a short video as it plays
 
     def __init__(self, config: BuiltinConfig) -> None:
         super().__init__(config)

@@ -44,6 +44,12 @@ def test_a_face_with_no_clip_is_judged_from_its_stills_against_thresholds_for_th
     assert calibration.operating_point(kind=Kind(0)).threshold != highest
 
 
+def test_it_scores_twelve_stills_of_a_person_in_a_short_video(run):
+    stills = [make_still(synthetic_frames(0, fake=False)[0], frame=16 * n) for n in range(20)]
+    samples = score_stored(load_detector(run), [], stills, outcome_of(stills).people)
+    assert len(samples) == 12 and (samples[0].start_frame, samples[-1].start_frame) == (0, 16 * 19)
+
+
 def test_a_flickering_mouth_shows_in_the_regions_and_brightness_does_not():
     plain = synthetic_frames(0, fake=False)
     shaky = plain.copy()
