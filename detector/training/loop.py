@@ -99,7 +99,12 @@ class TrainingLoop:
 
     def _score(self, videos: list[Video]) -> Scores:
         scores = validate(
-            self._stepper.model, self._plan.store, videos, self._context, interrupted=self._stop.is_set
+            self._stepper.model,
+            self._plan.store,
+            videos,
+            self._context,
+            interrupted=self._stop.is_set,
+            bar=self._meter,
         )
         if scores is None:
             self._save_and_stop()

@@ -16,6 +16,7 @@ from dfpipe.detector.training.distributed import DistributedContext
 from dfpipe.detector.training.step import copy_model
 from dfpipe.pipeline.store.reader import Store
 from dfpipe.records import Video
+from dfpipe.terminal import ProgressBar
 
 Scores = dict[str, list[SampleScore]]  # by video id
 
@@ -46,14 +47,17 @@ def validate(
     context: DistributedContext,
     *,
     interrupted: Callable[[], bool],
+    bar: ProgressBar | None = None,
 ) -> Scores | None:
     """Each process scores its share of the videos. None where one of them was interrupted."""
     context.broadcast(model.buffers())  # the main process's BatchNorm statistics are the ones that are saved
     predictor = Predictor(copy_model(model).for_inference(), context.device)
     mine: Scores = {}
-    for video in videos[context.rank :: context.world_size]:
+    for place, video in [*enumerate(videos, 1)][context.rank :: context.world_size]:
         if interrupted():
             break
+        if bar:
+            bar.advance(0, f"validating video {place} of {len(videos)}")
         is_blended = video.perturbation == SELF_BLENDED
         stored = replace(video, perturbation=None) if is_blended else video
         clips, stills = store.clips(stored), store.stills(stored)

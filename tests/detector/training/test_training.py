@@ -48,6 +48,13 @@ def test_the_spectral_model_separates_videos_that_it_has_not_seen(run, store):
     assert held_out_auc(load_detector(run), store) >= 0.95
 
 
+def test_the_progress_line_moves_during_validation(store, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("dfpipe.terminal.LOG_INTERVAL_SECONDS", 0)
+    quick(store, tmp_path / "run")
+    count = sum(video.split == "val" for video in store.videos())
+    assert f"validating video {count} of {count}" in capsys.readouterr().err
+
+
 def test_a_run_records_what_made_it(run, store):
     assert (run.model, run.store, run.settings, run.datasets) == (
         "spectral",
