@@ -91,10 +91,11 @@ class _Batches(Dataset[dict[str, Tensor] | DfpipeError]):
 
 
 def _start_worker(_: int) -> None:
+    # Ctrl-C, torchrun and SLURM signal every process. A worker that died of it would cost the checkpoint.
+    # This comes first, since only later threads inherit it, and limiting OpenBLAS starts that library's.
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
     cv2.setNumThreads(0)  # 1 would wait for threads that only the parent has
     threadpool_limits(1)
-    # Ctrl-C, torchrun and SLURM signal every process. A worker that died of it would cost the checkpoint.
-    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 

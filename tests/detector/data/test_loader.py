@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from threadpoolctl import threadpool_limits
 from training_data import session_store
 
 from dfpipe.detector.data import loader
@@ -33,7 +34,8 @@ def load(tmp_path_factory):
 
 def test_workers_give_the_same_batches_and_outlive_the_signals_that_ask_for_a_checkpoint(load):
     others, batches = set(multiprocessing.active_children()), load(2)
-    read = [next(batches), next(batches)]  # one from each worker, so both have started
+    with threadpool_limits(2):  # as users have it: OpenBLAS then starts threads in each worker
+        read = [next(batches), next(batches)]  # one from each worker, so both have started
     workers = set(multiprocessing.active_children()) - others
     # From a third process, as from torchrun or a terminal. A worker does obey the process that started it.
     sender = multiprocessing.get_context("fork").Process(
