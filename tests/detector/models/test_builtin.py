@@ -1,16 +1,24 @@
 """The builtin model, in its tiny form and on synthetic clips."""
 
+import tomllib
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from stores import make_clip, make_still, outcome_of
 from training_data import held_out_auc, session_store, synthetic_frames
 
 from dfpipe import load_detector, train
 from dfpipe.detector.models.fused.builtin import TINY, Builtin, BuiltinConfig
 from dfpipe.detector.models.fused.regions import NUM_REGION_FEATURES, region_features
+from dfpipe.detector.ready import downloaded_file
+from dfpipe.detector.runs import open_run
 from dfpipe.detector.scoring import score_stored
 from dfpipe.detector.threshold import Kind, load_calibration
+
+RECIPE = Path(__file__).parents[3] / "recipes" / "builtin.toml"
 
 
 @pytest.fixture(scope="module")
@@ -75,3 +83,14 @@ def test_the_encoders_shape_chooses_clips_tower_and_so_the_sides_that_fit():
         encoder = Builtin(BuiltinConfig(**large | {"side": 140})).encoder
     assert encoder.tower.file.repository == "timm/vit_large_patch14_clip_224.openai"
     assert encoder.embed.in_features == 3 * 14 * 14 and Builtin(TINY).encoder.tower is None
+
+
+def test_the_shipped_run_fits_the_model_and_names_the_encoder_that_it_needs():
+    run = open_run("builtin")
+    with torch.device("meta"):
+        model = Builtin(BuiltinConfig(**run.config))
+    shapes = {name: tensor.shape for name, tensor in model.state_dict().items()}
+    saved = {name: tensor.shape for name, tensor in load_file(run.weights_path).items()}
+    assert saved.items() < shapes.items() and "encoder.head.weight" in saved
+    assert downloaded_file(run) == model.encoder.tower.file
+    assert run.config.items() >= tomllib.loads(RECIPE.read_text()).items()
