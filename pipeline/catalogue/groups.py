@@ -6,10 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from dfpipe.footage import connected
-from dfpipe.pipeline.catalogue.files import (
-    fold,
-    stem,
-)
+from dfpipe.pipeline.catalogue.files import fold, stem
 from dfpipe.pipeline.catalogue.splits import (
     derive_validation,
     keep_groups_apart,

@@ -88,10 +88,8 @@ class FaceEncoder(nn.Module):
         with safe_open(fetch_checked(self.tower.file), "pt") as file:
             names = (name for name in self.state_dict() if not name.startswith("head"))
             state = {name: file.get_tensor(_clips_name(name)) for name in names}
-        first, rest = (
-            state["positions"][:1],
-            state["positions"][1:].T.unflatten(1, (_CLIP_SIDE // self.patch, -1)),
-        )
+        first, rest = state["positions"][:1], state["positions"][1:]
+        rest = rest.T.unflatten(1, (_CLIP_SIDE // self.patch, -1))
         resized = interpolate(rest[None], self.grid, mode="bicubic", antialias=True)[0].flatten(1).T
         return state | {
             "positions": torch.cat([first, resized]),
