@@ -35,33 +35,13 @@ class Colours:
         if self.hdr_transfer:
             codes = _interleave([*planes, np.zeros_like(planes[0])]).view("<u4")[..., 0]
             return cv2.cvtColor(_tone_map(self).take(codes)[..., None].view(np.uint8), cv2.COLOR_RGBA2RGB)
-        return self._convert(_interleave(planes))
-
-    def halved_to_rgb(self, first: np.ndarray, second: np.ndarray, third: np.ndarray) -> np.ndarray:
-        """As `to_rgb` for 4:2:0 without HDR, where each of the other planes' samples covers 2 x 2 pixels.
-
-        Interleaving the small planes and laying them over the first is faster than enlarging them.
-        """
-        blank = np.zeros_like(second)
-        pairs = cv2.merge([blank, second, third] * 2).reshape(len(second), 1, -1)
-        merged = cv2.cvtColor(first, cv2.COLOR_GRAY2RGB)
-        rows: np.ndarray = merged.reshape(len(second), 2, -1)
-        rows &= _first_channel(first.shape[1])
-        rows |= pairs
-        return self._convert(merged)
-
-    def _convert(self, merged: np.ndarray) -> np.ndarray:
+        merged = _interleave(planes)
         return cv2.transform(merged, _matrix(self.luma, self.full_range), dst=merged) if self.luma else merged
 
 
 def _interleave(planes: list[np.ndarray]) -> np.ndarray:
     """OpenCV merges whole arrays three times as fast as views into a frame, even counting the copies."""
     return cv2.merge([np.ascontiguousarray(plane) for plane in planes])
-
-
-@lru_cache(maxsize=16)
-def _first_channel(width: int) -> np.ndarray:
-    return np.tile(np.array([255, 0, 0], np.uint8), width)
 
 
 def split_planes(frame: av.VideoFrame | np.ndarray) -> tuple[list[np.ndarray], Colours]:

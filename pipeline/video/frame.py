@@ -46,6 +46,10 @@ class Geometry:
         shift = (size - 1) / 2 - linear @ [(width - 1) / 2, (height - 1) / 2]
         return cls(int(size[0]), int(size[1]), np.linalg.inv(_square(np.column_stack([linear, shift]))))
 
+    def through(self, transform: np.ndarray) -> np.ndarray:
+        """3 x 3, to the stored frame from a picture that `transform` makes of the upright one."""
+        return self.to_stored @ _square(cv2.invertAffineTransform(transform))
+
 
 @dataclass(slots=True)
 class Frame:
@@ -59,7 +63,7 @@ class Frame:
 
     def preview(self, transform: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         """Like a Warp's picture to within rounding, at a cost that does not grow with the region."""
-        return _sample_then_convert(self, self.geometry.to_stored @ np.linalg.inv(_square(transform)), size)
+        return _sample_then_convert(self, self.geometry.through(transform), size)
 
     def rgb(self) -> np.ndarray:
         return Warp(self, np.eye(2, 3), (self.geometry.width, self.geometry.height))(self)
@@ -70,35 +74,23 @@ class Warp:
 
     def __init__(self, like: Frame, transform: np.ndarray, size: tuple[int, int]) -> None:
         self._size = size
-        self._to_stored = like.geometry.to_stored @ np.linalg.inv(_square(transform))
+        self._to_stored = like.geometry.through(transform)
         corners = self._to_stored[:2] @ [[0, size[0], 0, size[0]], [0, 0, size[1], size[1]], [1, 1, 1, 1]]
-        # The region starts on a whole chroma sample, and is never empty.
-        limit = np.array(like.planes[0].shape[::-1])
-        self._left, self._top = left, top = (
-            np.clip(corners.min(1) - 1, 0, limit - 1).astype(int) & -4
-        ).tolist()
-        self._right, self._bottom = (
-            np.clip(corners.max(1) + 3, [left + 1, top + 1], limit).astype(int).tolist()
-        )
-        self._sparse = abs(np.linalg.det(self._to_stored)) > _SPARSE
-        self._to_region = self._to_stored[:2] - [[0, 0, left], [0, 0, top]]
+        # The region is of whole chroma samples, and is never empty.
+        height, width = like.planes[0].shape
+        (left, top), (right, bottom) = corners.min(1).tolist(), corners.max(1).tolist()
+        self._left, self._right = _whole_samples(left, right, width)
+        self._top, self._bottom = _whole_samples(top, bottom, height)
+        self._sparse = abs(cv2.determinant(self._to_stored)) > _SPARSE
+        self._to_region = self._to_stored[:2] - [[0, 0, self._left], [0, 0, self._top]]
 
     def __call__(self, frame: Frame, out: np.ndarray | None = None) -> np.ndarray:
         if self._sparse:
             return cv2.copyTo(_sample_then_convert(frame, self._to_stored, self._size), None, out)  # type: ignore[call-overload]
-        region = self._rgb_region(frame)
+        region = frame.colours.to_rgb([self._region(plane, frame) for plane in frame.planes])
         return cv2.warpAffine(
             region, self._to_region, self._size, out, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         )
-
-    def _rgb_region(self, frame: Frame) -> np.ndarray:
-        first, second, third = frame.planes
-        if frame.colours.hdr_transfer or first.shape != (2 * second.shape[0], 2 * second.shape[1]):
-            return frame.colours.to_rgb([self._region(plane, frame) for plane in frame.planes])
-        top, left, bottom, right = self._top, self._left, (self._bottom + 1) & -2, (self._right + 1) & -2
-        half = np.s_[top // 2 : bottom // 2, left // 2 : right // 2]
-        image = frame.colours.halved_to_rgb(first[top:bottom, left:right], second[half], third[half])
-        return image[: self._bottom - top, : self._right - left]
 
     def _region(self, plane: np.ndarray, frame: Frame) -> np.ndarray:
         down, across = _subsampling(plane, frame)
@@ -107,8 +99,14 @@ class Warp:
             self._left // across : math.ceil(self._right / across),
         ]
         if down * across > 1:  # chroma samples are repeated, as FFmpeg and OpenCV repeat them
-            part = cv2.resize(part, None, fx=across, fy=down, interpolation=cv2.INTER_NEAREST)
+            # Merging a plane with itself doubles its width several times as fast as resizing does.
+            part = cv2.merge([part.copy()] * across).reshape(len(part), -1).repeat(down, axis=0)
         return part[: self._bottom - self._top, : self._right - self._left]
+
+
+def _whole_samples(low: float, high: float, limit: int) -> tuple[int, int]:
+    start = int(min(max(low - 1, 0), limit - 1)) & -4
+    return start, min(max(int(high + 6) & -4, start + 4), limit)
 
 
 def _sample_then_convert(frame: Frame, to_stored: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -127,4 +125,4 @@ def _subsampling(plane: np.ndarray, frame: Frame) -> tuple[int, int]:
 
 
 def _square(transform: np.ndarray) -> np.ndarray:
-    return np.vstack([transform, [0, 0, 1]])
+    return np.array([*transform.tolist(), [0, 0, 1]])
