@@ -44,8 +44,10 @@ def _similarity(source: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 
 def cut_still(frame: Frame, transform: np.ndarray) -> np.ndarray:
-    """A large face is warped at its own scale and then shrunk, since one bilinear warp would alias."""
+    """A large face is warped near its own scale and then shrunk, since one bilinear warp would alias."""
     side = max(round(STILL_SIZE / np.hypot(*transform[0, :2])), STILL_SIZE)
+    if STILL_SIZE < side < 2.4 * STILL_SIZE:  # OpenCV halves a picture ten times as fast as it shrinks one
+        side = 2 * STILL_SIZE
     zoom = side / STILL_SIZE
     enlarged = zoom * transform + [0, 0, (zoom - 1) / 2]  # resizing keeps the edges, not the pixels' centres
     image = Warp(frame, enlarged, (side, side))(frame)

@@ -5,7 +5,7 @@ A face is 14 numbers: its box (left, top, right, bottom), then x and y of the ey
 
 import math
 import os
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Protocol
 
@@ -44,8 +44,6 @@ class Scrfd:
 
     smallest_face = 11.0
     window = 96
-    _STRIDES = (8, 16, 32)
-    _ANCHORS = 2
 
     def __init__(self, model: Path) -> None:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
@@ -64,9 +62,10 @@ class Scrfd:
         return self.detect(image, min_score=0.5)
 
     def confidence(self, image: np.ndarray) -> float:
-        return max(float(scores.max()) for scores in self._run(image)[: len(self._STRIDES)])
+        return max(float(scores.max()) for scores in self._run(image)[:3])
 
     def _run(self, image: np.ndarray) -> list[np.ndarray]:
+        """The scores on three grids, then the boxes on each, then the landmarks."""
         pixels = np.array(cv2.split(image), np.float32)[None]
         pixels -= 127.5
         pixels /= 128
@@ -75,18 +74,20 @@ class Scrfd:
     def detect(self, image: np.ndarray, *, min_score: float) -> np.ndarray:
         """Both sides of the image are multiples of 32."""
         outputs = self._run(image)
-        faces, scores = [], []
-        for level, stride in enumerate(self._STRIDES):
-            score, box, landmarks = outputs[level::3]
-            hits = np.flatnonzero(score >= min_score)
-            if len(hits):
-                row, column = np.divmod(hits // self._ANCHORS, image.shape[1] // stride)
-                offsets = np.hstack([box[hits] * [-1, -1, 1, 1], landmarks[hits]])
-                faces.append((np.tile(np.column_stack([column, row]), 7) + offsets) * stride)
-                scores.append(score[hits, 0])
-        if not faces:
-            return NO_FACES
-        return distinct(np.vstack(faces)[np.argsort(-np.concatenate(scores), kind="stable")])
+        scores, boxes, landmarks = (np.concatenate(outputs[first : first + 3]) for first in (0, 3, 6))
+        hits = (scores[:, 0] >= min_score).nonzero()[0]
+        hits = hits[(-scores[hits, 0]).argsort(kind="stable")]
+        anchors = _anchors(*image.shape[:2])[hits, None]
+        offsets = np.concatenate([boxes[hits], landmarks[hits]], axis=1).reshape(-1, 7, 2)
+        offsets[:, 0] *= -1
+        return distinct((anchors[..., :2] + anchors[..., 2:] * offsets).reshape(-1, 14))
+
+
+@lru_cache(maxsize=16)
+def _anchors(height: int, width: int) -> np.ndarray:
+    """The x, y and stride of each of SCRFD's outputs. It has two for each cell of three grids."""
+    grids = (np.mgrid[:height:stride, :width:stride, stride : stride + 1] for stride in (8, 16, 32))
+    return np.vstack([grid.reshape(3, -1)[[1, 0, 2]].T for grid in grids]).repeat(2, axis=0).astype(float)
 
 
 class Cascade:
@@ -144,8 +145,5 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def distinct(faces: np.ndarray) -> np.ndarray:
     """Drops each face that mostly covers an earlier one."""
-    kept = []
-    while len(faces) > 1:
-        kept.append(faces[:1])
-        faces = faces[1:][overlaps(faces[:1], faces[1:])[0] <= 0.4]
-    return np.vstack([*kept, faces])
+    boxes = [(left, top, right - left, bottom - top) for left, top, right, bottom in faces[:, :4].tolist()]
+    return faces[list(cv2.dnn.NMSBoxes(boxes, range(len(boxes), 0, -1), 0, 0.4))]

@@ -37,13 +37,14 @@ def test_every_16th_frame_gives_a_still_before_its_clip(tmp_path, faces):
     assert person.spans == [(0, pytest.approx(2.7, abs=0.11))]
 
 
-def test_a_large_face_is_put_on_the_template_without_aliasing():
-    landmarks = 3.3 * STILL_TEMPLATE + 40
+@pytest.mark.parametrize("zoom", [1.7, 2.3, 3.3])
+def test_a_large_face_is_put_on_the_template_without_aliasing(zoom):
+    landmarks = zoom * STILL_TEMPLATE + 40
     transform = still_transform(np.concatenate([np.zeros(4), landmarks.ravel()]))
     np.testing.assert_allclose(cv2.transform(landmarks[None], transform)[0], STILL_TEMPLATE, atol=1e-6)
     image = np.zeros((900, 900, 3), np.uint8)
     image[:, ::2, 0] = 200  # far finer than a still can show
-    cv2.circle(image, (370, 535), 20, (0, 255, 0), -1)
+    cv2.circle(image, (round(100 * zoom) + 40, round(150 * zoom) + 40), 20, (0, 255, 0), -1)
     still = cut_still(Frame(0, 0, *split_planes(image), Geometry.of(900, 900)), transform)
     assert np.abs(still[5:100, 5:250, 0].astype(int) - 100).max() < 35
     moments = cv2.moments(still[..., 1])
