@@ -43,6 +43,7 @@ class Track:
         self.turns = turns  # how it lies, as in `quarter_turns`
         self.start = index  # of its next clip
         self.last_seen = index
+        self.detected = index, face  # the last sighting that was the detector's, and no match
         self.missed_since: int | None = None
         self.covered = False  # by another face, since it was last seen
         # The last of its frames that has been cut out, and how it looked in a few.
@@ -79,20 +80,30 @@ class Track:
         width, height = (area * aspect) ** 0.5, (area / aspect) ** 0.5
         return np.array([x - width / 2, y - height / 2, x + width / 2, y + height / 2])
 
-    def see(self, index: int, face: np.ndarray, *, crowded: bool) -> None:
+    def may_be_matched(self, index: int) -> bool:
+        """Whether a match of its features may stand in for the detector. A still needs its own landmarks."""
+        since = index - self.detected[0]
+        return (
+            self.missed_since is None
+            and not self._crowded
+            and since <= (index - self.start + 1) % STILL_STRIDE
+        )
+
+    def see(self, index: int, face: np.ndarray, *, crowded: bool, is_match: bool = False) -> None:
         """`crowded` says that another face is close enough to be mistaken for it."""
         if self._filter.x[2] + (index - self.last_seen) * self._filter.x[6] <= 0:
             self._filter.x[6] = 0
         motion, noise = _motion_model(index - self.last_seen)
         self._filter.predict(F=motion, Q=noise)
-        self._filter.update(_measure(face))
-        moved = np.abs(_measure(face) - _measure(self.face))[:2].max()
+        self._filter.update(measured := _measure(face))
+        moved = np.abs(measured - _measure(self.face))[:2].max()
         step = _STEP_WIDTHS * (face[2] - face[0]) * (index - self.last_seen) / max(moved, 1e-3)
         stride = MIN_STRIDE if crowded else int(min(max(step, MIN_STRIDE), MAX_STRIDE))
         if not self.is_unbroken(index):
             self.break_off(LOSSES)
             self.detections, self.start = {}, index
         self.detections[index], self._crowded = face, crowded
+        self.detected = self.detected if is_match else (index, face)
         self.last_seen, self.missed_since, self.covered = index, None, False
         # Looks fall evenly up to the clip's middle and last frames, where its stills are made.
         self.due = index + 1 + (self.end - index - 1) % STILL_STRIDE % stride
@@ -152,6 +163,6 @@ def _interpolate(detections: dict[int, np.ndarray], indices: np.ndarray) -> np.n
 
 
 def _measure(face: np.ndarray) -> np.ndarray:
-    left, top, right, bottom = face[:4]
+    left, top, right, bottom = face[:4].tolist()
     width, height = right - left, bottom - top
     return np.array([(left + right) / 2, (top + bottom) / 2, width * height, width / height])

@@ -8,6 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from dfpipe.errors import VideoError
 from dfpipe.pipeline.faces.breaks import CUTS, is_cut_off
 from dfpipe.pipeline.faces.detectors import FaceDetector, distinct, overlaps
+from dfpipe.pipeline.faces.likeness import match_face
 from dfpipe.pipeline.faces.search import coarse_search, confirm_face, detect_near, search
 from dfpipe.pipeline.faces.track import BRIDGE_FRAMES, LOSSES, STILL_STRIDE, Stretch, Track
 from dfpipe.pipeline.video.frame import Frame
@@ -99,8 +100,15 @@ class Tracker:
         index = frame.index
         boxes = np.array([track.box(index) for track in self.tracks])
         near = overlaps(boxes, boxes) > 0
+        for track, box, neighbours in zip(self.tracks, boxes, near, strict=True):
+            if track.due <= index and track.may_be_matched(index) and neighbours.sum() == 1:
+                seen, face = track.detected
+                if (match := match_face(self._window, face, seen, box, index)) is not None:
+                    track.see(index, match, crowded=False, is_match=True)
+        if not any(is_due := [track.due <= index for track in self.tracks]):
+            return
         # Neighbours are looked for too, so that each face goes to the right track.
-        wanted = np.flatnonzero(near[[track.due <= index for track in self.tracks]].any(axis=0))
+        wanted = np.flatnonzero(near[is_due].any(axis=0))
         tracks, boxes = [self.tracks[row] for row in wanted], boxes[wanted]
         looks = [
             detect_near(self._detector, frame, box, it.turns) for box, it in zip(boxes, tracks, strict=True)

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
 from dfpipe.pipeline.video.frame import Frame
@@ -29,9 +28,9 @@ class Window:
         self._frames, self._is_over = frames, False
         self._ahead: deque[Frame] = deque()
         longest = max(first.planes[0].shape)
-        stride, (height, width) = max(min(longest // 256, 4), longest // 640, 1), first.planes[0].shape
-        self._size = max(width // stride, 1), max(height // stride, 1)
-        self._to_sketch = first.geometry.to_stored[:2] * np.divide(self._size, (width, height))[:, None]
+        self._stride = max(min(longest // 256, 4), longest // 640, 1)
+        self._to_sketch = first.geometry.to_stored[:2] / self._stride
+        self._from_sketch = np.linalg.inv(self._to_sketch[:, :2])
         self.sketches: dict[int, Sketch] = {}  # by frame
         self.following: Frame | None = None  # the next shot's first frame, once it has been met
         self._add(first)
@@ -50,9 +49,14 @@ class Window:
 
     def square(self, box: np.ndarray) -> tuple[float, float, float]:
         """The centre and the longer side in a sketch of a box in the upright frame."""
-        corners = box[:4].reshape(2, 2) @ self._to_sketch[:, :2].T + self._to_sketch[:, 2]
-        x, y = corners.mean(axis=0).tolist()
-        return x, y, float(np.abs(corners[1] - corners[0]).max())
+        left, top, right, bottom = box[:4].tolist()
+        corners = self._to_sketch @ [[left, right], [top, bottom], [1, 1]]
+        (left, right), (top, bottom) = corners.tolist()
+        return (left + right) / 2, (top + bottom) / 2, max(abs(right - left), abs(bottom - top))
+
+    def step_in_frame(self, across: float, down: float) -> np.ndarray:
+        """A step in a sketch, as one in the upright frame."""
+        return self._from_sketch @ [across, down]
 
     def changed(
         self, first: int, last: int, *, levels: int = 12, apart_from: Iterable[np.ndarray] = ()
@@ -74,6 +78,6 @@ class Window:
         return not self._is_over
 
     def _add(self, frame: Frame) -> None:
-        pixels = cv2.resize(frame.planes[0], self._size, interpolation=cv2.INTER_NEAREST)
+        pixels = frame.planes[0][:: self._stride, :: self._stride].copy()  # twice as fast as OpenCV's resize
         self.sketches[frame.index] = Sketch(pixels, frame.seconds, frame.is_cut)
         self._ahead.append(frame)
