@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 
 from dfpipe.errors import DfpipeError
@@ -25,6 +26,7 @@ _SPLIT_NAME = re.compile(f"{_FILLER}({'|'.join(_SPELLINGS)}){_FILLER}")
 _VAGUE = re.compile(r"eval(uation)?(set|data)?|unseen|trainval|valtest|devtest|fold")
 
 
+@lru_cache(maxsize=256)  # a table repeats a few names in every row
 def parse_split(name: str) -> Split | None:
     """The split that a name such as `train`, `Test Set`, `val_data` or `holdout` stands for, if any."""
     match = _SPLIT_NAME.fullmatch(re.sub(r"[\W_]", "", name.casefold()))

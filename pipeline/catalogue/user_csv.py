@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from dfpipe.errors import DfpipeError
@@ -60,8 +60,7 @@ class _Disk:
 
     def __init__(self, root: Path, remembered: Collection[str]) -> None:
         self._root = root
-        self._remembered = {fold(path.removesuffix(Path(path).suffix)): path for path in remembered}
-        self._remembered |= {fold(path): path for path in remembered}
+        self._remembered_paths = remembered
         self._folder: Callable[[str], str | None] = cache(self._find_folder)
         self._names: Callable[[str], dict[str, str | None]] = cache(self._read_names)
 
@@ -74,6 +73,12 @@ class _Disk:
         resolved = os.path.relpath(os.path.realpath(self._root / path), self._root.resolve())
         spellings = path, os.path.relpath(self._root / path, self._root), resolved
         return next(filter(None, (self._remembered.get(fold(it)) for it in spellings)), None)
+
+    @cached_property
+    def _remembered(self) -> dict[str, str]:
+        """By their looser spellings. Only a missing file needs them."""
+        bare = {fold(path.removesuffix(Path(path).suffix)): path for path in self._remembered_paths}
+        return bare | {fold(path): path for path in self._remembered_paths}
 
     def _spelling(self, prefix: str, name: str) -> str | None:
         names = self._names(prefix)

@@ -24,7 +24,11 @@ def seal(attributes: dict[str, Any], node: dict[str, Any] = GROUP) -> bytes:
 
 
 def read_attributes(folder: Path) -> dict[str, Any]:
-    attributes: dict[str, Any] = json.loads(read_sealed(folder))["attributes"]
+    return attributes_of(read_sealed(folder))
+
+
+def attributes_of(document: bytes) -> dict[str, Any]:
+    attributes: dict[str, Any] = json.loads(document)["attributes"]
     del attributes["crc32c"]
     return attributes
 

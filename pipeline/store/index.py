@@ -6,6 +6,7 @@ the same rows, so two commands need no lock. A lost row costs only hashing that 
 
 import hashlib
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -114,7 +115,7 @@ def _merge(store: Path, *, skip_damaged: bool) -> tuple[dict[Key, IndexRow], lis
     while unseen := set(documents.members(store / FOLDER)).difference(seen):
         for name in unseen:
             try:
-                table = documents.read_attributes(store / FOLDER / name)["rows"]
+                table = _parse(documents.read_sealed(store / FOLDER / name))
             except FileNotFoundError:
                 continue
             except DamagedStoreError as error:
@@ -124,11 +125,18 @@ def _merge(store: Path, *, skip_damaged: bool) -> tuple[dict[Key, IndexRow], lis
                         "its spare copy, or else run `dfpipe extract` again on each data set."
                     ) from None
                 say(f"Part of the index is lost ({error}): extract each of the store's data sets again.")
-                table = []
+                table = {}
             seen.append(name)
-            for dataset, path, perturbation, *values in table:
-                key, row = (dataset, path, perturbation), IndexRow(*values)
-                if row.dropped_clips != ():  # JSON has made lists of its tuples
-                    row = row._replace(dropped_clips=tuple(dict(row.dropped_clips).items()))
-                rows[key] = max(row, rows.get(key, row))
+            rows |= table | {key: max(rows[key], table[key]) for key in rows.keys() & table.keys()}
     return rows, seen
+
+
+@lru_cache(maxsize=1)  # a command reads the index several times, and it is mostly one segment
+def _parse(segment: bytes) -> dict[Key, IndexRow]:
+    rows = {}
+    for values in documents.attributes_of(segment)["rows"]:
+        row = IndexRow(*values[3:])
+        if row.dropped_clips != ():  # JSON has made lists of its tuples
+            row = row._replace(dropped_clips=tuple(dict(row.dropped_clips).items()))
+        rows[tuple(values[:3])] = row
+    return rows

@@ -3,18 +3,20 @@
 from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.table import Table
 
 from dfpipe.options import InfoOptions
-from dfpipe.pipeline.extraction.run import Extraction
-from dfpipe.pipeline.masks.extract import MaskSummary
 from dfpipe.pipeline.store.reader import open_store
 from dfpipe.pipeline.store.sheet import write_sheet
 from dfpipe.pipeline.store.verify import restore_from_spares, verify_store
 from dfpipe.records import EXTRACTOR, Settings, Video
 from dfpipe.terminal import abbreviate, printable, results, show
+
+if TYPE_CHECKING:
+    from dfpipe.pipeline.extraction.run import Extraction
+    from dfpipe.pipeline.masks.extract import MaskSummary
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def describe_store(options: InfoOptions) -> StoreInfo:
     return StoreInfo(store.path, store.settings, store.videos(), damaged, restored)
 
 
-def show_extraction(extraction: Extraction, *, dry_run: bool) -> None:
+def show_extraction(extraction: "Extraction", *, dry_run: bool) -> None:
     counts = f"{extraction.num_missing} of {extraction.num_wanted} videos"
     if dry_run:
         show(f"{extraction.dataset}: {counts} to extract into {extraction.store}: {extraction.estimate}.")
@@ -80,7 +82,7 @@ def show_extraction(extraction: Extraction, *, dry_run: bool) -> None:
             _show_masks(extraction.masks)
 
 
-def _show_masks(masks: MaskSummary) -> None:
+def _show_masks(masks: "MaskSummary") -> None:
     num_with = len(masks.complete) + sum(map(len, masks.partial.values()))
     total = num_with + sum(map(len, masks.without.values()))
     show(
@@ -106,8 +108,8 @@ def _counts(videos: list[Video]) -> dict[str, Any]:
 
 def _dropped_clips(videos: list[Video]) -> Counter[str]:
     dropped: Counter[str] = Counter()
-    for video in videos:
-        dropped.update(video.dropped_clips)
+    for causes in filter(None, (video.dropped_clips for video in videos)):
+        dropped.update(causes)
     return dropped
 
 
