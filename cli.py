@@ -3,6 +3,7 @@
 The options come from `dfpipe.options`. Other imports wait until a command runs, so that help is instant.
 """
 
+import atexit
 import gc
 import io
 import json
@@ -41,6 +42,7 @@ def main() -> None:
     """Find forged faces in video by how single pixels flicker over time."""
     # Imports and large stores make many lasting objects, which the collector would walk again and again.
     gc.set_threshold(10_000)
+    atexit.register(gc.freeze)  # its last walks, through all of torch, would add half a second
     # A terminal without UTF-8 lacks ± and many file names' letters.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

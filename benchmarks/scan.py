@@ -88,7 +88,11 @@ def short(run: str, video: Path, folder: Path, minutes: float) -> None:
 def many(run: str, video: Path, folder: Path, minutes: float) -> None:
     for number in range(count := round(6 * minutes)):
         repeat(video, folder / f"{number}.mp4", 10)
-    one, two = (time_python(DFPIPE, "scan", folder, "--run", run, cores=cores)[0] for cores in (1, 2))
+    pairs = [
+        [time_python(DFPIPE, "scan", folder, "--run", run, cores=cores)[0] for cores in (1, 2)]
+        for _ in range(5)
+    ]
+    one, two = map(median, zip(*pairs, strict=True))
     print(f"{count} videos: {one:.1f} s on one core and {two:.1f} s on two, {one / two:.2f} times as fast.")
 
 

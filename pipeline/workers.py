@@ -59,6 +59,7 @@ class WorkerPool:
     def prepare(self, module: str) -> None:
         """Starts a child on its imports, while the caller does its own."""
         child = _Worker(module)
+        child.widen_pipe()
         with self._lock:
             self._idle.append(child)
             self._all.add(child)
@@ -122,6 +123,15 @@ class _Worker:
                 yield value
             elif value is not None:
                 raise value
+
+    def widen_pipe(self) -> None:
+        """Clips then arrive twice as fast. Linux limits a user's pipes in all, so few children get this."""
+        assert self._process.stdout
+        if sys.platform == "linux":
+            import fcntl
+
+            with suppress(OSError, ValueError):  # past that limit, or the child has died
+                fcntl.fcntl(self._process.stdout, fcntl.F_SETPIPE_SZ, 1 << 20)
 
     def kill(self) -> None:
         assert self._process.stdin
