@@ -28,6 +28,7 @@ from pydantic import (
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from dfpipe.detector.models.layers.linear import use_fast_linears
 from dfpipe.detector.scoring import STILLS_A_PERSON
 from dfpipe.errors import DfpipeError
 from dfpipe.records import Size
@@ -111,6 +112,8 @@ class Model(nn.Module):
     stills_a_person: ClassVar[int] = STILLS_A_PERSON  # that are scored, or more in a long video
     # Its logit is a part from the clip plus a part from the still, and `predict` gives either alone.
     is_separable: ClassVar[bool] = False
+    # On a CPU its `nn.Linear` layers take a faster form, which has no second derivative and cannot be traced.
+    fast_linears: ClassVar[bool] = False
 
     def __init__(self, config: Any = None) -> None:
         super().__init__()
@@ -203,6 +206,8 @@ class Model(nn.Module):
 
     def for_inference(self) -> Self:
         """The fast form, with the same logits. It may rebuild this model in place, unfit to train."""
+        if self.fast_linears:
+            use_fast_linears(self)
         return self.eval()
 
     def predict(self, batch: Batch) -> dict[str, Tensor]:

@@ -35,6 +35,7 @@ TINY = PAPER.model_copy(update={"image_size": 96, "batch_size": 16, "learning_ra
 class Frames(Model):
     presets: ClassVar = {"paper": PAPER, "tiny": TINY}
     inputs = ("stills",)
+    fast_linears = True
     resizes_stills = True
 
     def __init__(self, config: FramesConfig) -> None:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from dfpipe.detector.models.base import Batch, Model
+from dfpipe.detector.models.layers.linear import use_fast_linears
 from dfpipe.detector.training.distributed import DistributedContext
 
 Item = TypeVar("Item")
@@ -35,6 +36,8 @@ class TrainStep:
 
     def __init__(self, model: Model, context: DistributedContext, dtype: torch.dtype | None = None) -> None:
         self.model, self._context = model.to(context.device).train(), context
+        if model.fast_linears:
+            use_fast_linears(model)
         self.micro_batch: int = model.config.micro_batch or model.cpu_micro_batch
         self.dtype = dtype or (_fast_dtype(context.device) if model.config.mixed_precision else torch.float32)
         self.optimizer = model.optimizer()

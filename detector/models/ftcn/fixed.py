@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dfpipe.detector.models.layers import winograd
+from dfpipe.detector.models.layers import onednn
 
 
 class FixedConv(nn.Module):
@@ -21,9 +21,7 @@ class FixedConv(nn.Module):
         """`taps` is K C D."""
         super().__init__()
         self.taps, self.bias = nn.Buffer(taps.detach().contiguous()), nn.Buffer(bias.detach())
-        self.winograd: Tensor | None = None
-        if taps.is_cpu and len(taps) == 3 and min(taps.shape[1:]) >= winograd.LEAST_CHANNELS:
-            self.winograd = winograd.time_filter(self.taps)
+        self._filters: dict[bool, Tensor] = {}
 
     def forward(self, x: Tensor, *, plus: Tensor | None = None, relu: bool = False) -> Tensor:
         """The result takes the place of `plus`, which nothing may read afterwards."""
@@ -31,26 +29,30 @@ class FixedConv(nn.Module):
             x = x.to(torch.get_autocast_dtype(x.device.type))
         return _Convolve.apply(x, plus, self, relu)
 
-    def product(self, x: Tensor, start: Tensor | None = None, *, transposed: bool = False) -> Tensor:
-        """The convolution plus `start`, which is a bias, or T P D and then written over.
-
-        The transpose takes a gradient from the output to the input.
-        """
-        if self.winograd is not None and x.is_cpu and x.dtype == torch.float32:
-            y = winograd.convolve_time(x, self.winograd, transposed=transposed)
-            return y if start is None else y.add_(start)  # no unit of three taps adds a shortcut
+    def product(
+        self, x: Tensor, plus: Tensor | None = None, *, relu: bool = False, transposed: bool = False
+    ) -> Tensor:
+        """As `forward`. The transpose, which has no bias, takes a gradient from the output to the input."""
+        bias = None if transposed else self.bias
+        if onednn.takes(x):
+            return onednn.convolve_rows(x, self._filter(transposed), bias, plus, relu)
         rows, taps, pixels = x.flatten(0, 1), list(self.taps.to(x.dtype)), x.shape[1]
         taps = [tap.T for tap in reversed(taps)] if transposed else taps
-        if start is not None and start.ndim == 3:
-            y = start
-        else:
-            y = x.new_empty(len(x), pixels, taps[0].shape[1])
-            y = y if start is None else y.copy_(start)
-        sums = y.view(len(rows), -1).addmm_(rows, taps[len(taps) // 2], beta=0 if start is None else 1)
+        y = x.new_empty(len(x), pixels, taps[0].shape[1]) if plus is None else plus
+        if bias is not None:
+            y = y.copy_(bias) if plus is None else y.add_(bias)
+        sums = y.view(len(rows), -1).addmm_(rows, taps[len(taps) // 2], beta=0 if transposed else 1)
         if len(taps) == 3:
             sums[pixels:].addmm_(rows[:-pixels], taps[0])
             sums[:-pixels].addmm_(rows[pixels:], taps[2])
-        return y
+        return y.relu_() if relu else y
+
+    def _filter(self, transposed: bool) -> Tensor:
+        """The taps as D C K 1, with the channels last in memory."""
+        if transposed not in self._filters:
+            taps = self.taps.flip(0).mT if transposed else self.taps
+            self._filters[transposed] = taps.permute(2, 0, 1).contiguous()[:, :, None].permute(0, 3, 1, 2)
+        return self._filters[transposed]
 
 
 def max_of_two(x: Tensor, dim: int) -> Tensor:
@@ -61,10 +63,9 @@ def max_of_two(x: Tensor, dim: int) -> Tensor:
 class _Convolve(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, plus: Tensor | None, conv: FixedConv, relu: bool) -> Tensor:
-        y = conv.product(x, conv.bias if plus is None else plus.add_(conv.bias))
+        y = conv.product(x, plus, relu=relu)
         if plus is not None:
             context.mark_dirty(plus)
-        y = y.relu_() if relu else y
         context.conv = conv
         context.save_for_backward(y.bool() if relu and any(context.needs_input_grad) else None)
         return y

@@ -67,6 +67,7 @@ TINY = FtcnConfig(
 class Ftcn(Model):
     presets: ClassVar = {"paper": PAPER, "tiny": TINY}
     inputs = ("frames",)
+    fast_linears = True
     cpu_micro_batch = 2
 
     def __init__(self, config: FtcnConfig) -> None:
@@ -92,7 +93,7 @@ class Ftcn(Model):
     def for_inference(self) -> Self:
         assert isinstance(self.trunk, Backbone)
         self.trunk = FoldedBackbone(self.trunk)
-        return self.eval()
+        return super().for_inference()
 
 
 def erased(frames: Tensor, share: float) -> Tensor:

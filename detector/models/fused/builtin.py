@@ -120,6 +120,7 @@ TINY = PAPER.model_copy(
 class Builtin(Model):
     presets: ClassVar = {"paper": PAPER, "tiny": TINY}
     inputs = ("frames", "spectrum", "stills")
+    fast_linears = True
     resizes_stills = is_separable = True
     stills_a_person = 12  # so that two cores keep up with a short video as it plays
 

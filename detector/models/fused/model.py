@@ -66,6 +66,7 @@ def _flicker(batch: Batch) -> Tensor:
 class Fused(Model):
     presets: ClassVar = {"paper": PAPER, "tiny": TINY}
     inputs = ("frames", "spectrum")
+    fast_linears = True
 
     def __init__(self, config: FusedConfig) -> None:
         super().__init__(config)

@@ -90,6 +90,7 @@ TINY = PAPER.model_copy(
 class Gend(Model):
     presets: ClassVar = {"paper": PAPER, "tiny": TINY}
     inputs = ("stills",)
+    fast_linears = True
     resizes_stills = True
     cpu_micro_batch = 8
 

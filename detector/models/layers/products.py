@@ -6,22 +6,18 @@ the arithmetic.
 B images, C channels in, D channels out, H x W pixels, K x K taps.
 """
 
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, pad
+from torch.nn.functional import pad
 from torch.overrides import TorchFunctionMode
-from torch.utils.weak import WeakTensorKeyDictionary
 
 from dfpipe.detector.models.layers import winograd
+from dfpipe.detector.models.layers.linear import linear
 
 _FEW_PIXELS = 256  # of the output, over all images
-_MANY_WEIGHTS = 1 << 23  # the allocator takes more than 32 MB afresh from the system each time
-_free_buffers = WeakTensorKeyDictionary()  # for each such layer's gradient
 
 
 def convolve(
@@ -43,8 +39,8 @@ def convolve(
             windows = images.unfold(1, taps[0], stride[0]).unfold(2, taps[1], stride[1])  # B H W C K K
         if not weight.is_contiguous():  # its channels are last, and the windows are the smaller to copy
             windows, weight = windows.movedim(3, 5), weight.movedim(1, 3)
-        y = _linear(windows.flatten(3).contiguous(), weight)
-    elif (
+        return linear(windows.flatten(3).contiguous(), weight, bias).permute(0, 3, 1, 2)
+    if (
         (*taps, *stride, *padding) == (3, 3, 1, 1, 1, 1)
         and height % 4 == width % 4 == 0
         and channels >= winograd.LEAST_CHANNELS
@@ -52,42 +48,14 @@ def convolve(
         and (not weight.requires_grad or batch * height * width >= channels)
     ):
         y = winograd.convolve_image(images, winograd_filter(weight))
-    else:
-        return torch.conv2d(x, weight, bias, stride, padding)
-    return (y if bias is None else y + bias).permute(0, 3, 1, 2)
+        return (y if bias is None else y + bias).permute(0, 3, 1, 2)
+    return torch.conv2d(x, weight, bias, stride, padding)
 
 
-class FastLayers(TorchFunctionMode):
-    """Within it, a network that trains on a CPU in fp32 runs its layers in these forms."""
+class FastConvolutions(TorchFunctionMode):
+    """Within it, a network that trains on a CPU in fp32 runs its convolutions in these forms."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is torch.conv2d and not kwargs and args[5:] == ((1, 1), 1):  # no dilation, one group
             return convolve(*args[:5])
-        if function is linear and not kwargs and args[2] is not None:
-            return _linear(*args[:2]) + args[2]
         return function(*args, **(kwargs or {}))
-
-
-def _linear(x: Tensor, weight: Tensor) -> Tensor:
-    if weight.requires_grad and weight.numel() >= _MANY_WEIGHTS:
-        return _LargeLinear.apply(x.flatten(0, -2), weight).unflatten(0, x.shape[:-1])
-    return linear(x, weight.flatten(1))
-
-
-class _LargeLinear(torch.autograd.Function):
-    """It writes the weights' gradient into memory that it keeps. Fresh pages cost more than the product."""
-
-    @staticmethod
-    def forward(context: Any, x: Tensor, weight: Tensor) -> Tensor:
-        context.save_for_backward(x, weight)
-        return linear(x, weight.flatten(1))
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        x, weight = context.saved_tensors
-        free = _free_buffers.setdefault(weight, [])
-        buffer = free.pop() if free else np.empty(weight.numel(), np.float32)
-        lent = buffer.reshape(len(weight), -1)
-        weakref.finalize(lent, free.append, buffer)  # the memory comes back once no tensor uses it
-        to_weight = torch.mm(gradient.T, x, out=torch.from_numpy(lent))
-        return gradient @ weight.flatten(1), to_weight.view_as(weight)

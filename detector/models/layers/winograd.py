@@ -1,12 +1,10 @@
-"""Convolutions of three taps in fewer products: Winograd's F(4, 3), from Lavin and Gray (CVPR 2016).
+"""Convolutions of 3 x 3 taps in fewer products: Winograd's F(4, 3), from Lavin and Gray (CVPR 2016).
 
-Four outputs take six products in place of twelve. The transforms magnify rounding, so this is only for fp32,
+Sixteen outputs take 36 products in place of 144. The transforms magnify rounding, so this is only for fp32,
 and they cost more than they save in a layer of few channels.
 
-B images, T frames, P pixels, H x W pixels of an image, C channels in, D channels out.
+B images, H x W pixels of an image, C channels in, D channels out.
 """
-
-from functools import cache
 
 import torch
 from torch import Tensor
@@ -23,20 +21,6 @@ _INPUT = (
 )
 _FILTER = ((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 24))  # over 24
 _OUTPUT = ((1, 1, 1, 1, 1, 0), (0, 1, -1, 2, -2, 0), (0, 1, 1, 4, 4, 0), (0, 1, -1, 8, -8, 1))
-
-
-def time_filter(taps: Tensor) -> Tensor:
-    """3 C D to 6 C D."""
-    return torch.tensordot(taps.new_tensor(_FILTER) / 24, taps, 1)
-
-
-def convolve_time(x: Tensor, weights: Tensor, *, transposed: bool = False) -> Tensor:
-    """T P C to T P D with a `time_filter`, or with its transpose T P D to T P C."""
-    into, out_of = _time_transforms(len(x))
-    if transposed:
-        into, weights, out_of = out_of.T, weights.mT, into.T
-    products = (into @ x.flatten(1)).view(6, -1, x.shape[2]) @ weights
-    return (out_of @ products.view(len(into), -1)).view(*x.shape[:2], -1)
 
 
 def image_filter(weight: Tensor) -> Tensor:
@@ -57,12 +41,3 @@ def convolve_image(x: Tensor, weights: Tensor) -> Tensor:
 def _squared(like: Tensor, transform: tuple[tuple[int, ...], ...]) -> Tensor:
     """The transform along both axes of a tile."""
     return torch.kron(*2 * [like.new_tensor(transform)])
-
-
-@cache
-def _time_transforms(frames: int) -> tuple[Tensor, Tensor]:
-    """For all the frames at once, with the zeros beyond their ends left out: 6T/4 by T, and T by 6T/4."""
-    starts = range(0, frames, 4)
-    into = torch.stack([pad(torch.tensor(_INPUT), (at, frames - 4 - at)) for at in starts], 1)
-    out_of = torch.stack([pad(torch.tensor(_OUTPUT), (0, 0, at, frames - 4 - at)) for at in starts], 2)
-    return into.flatten(0, 1)[:, 1:-1].float(), out_of.flatten(1).float()

@@ -108,6 +108,7 @@ class CrossPatchAggregation(nn.Module):
 class Lttd(Model):
     presets: ClassVar = {"paper": PAPER, "tiny": TINY}
     inputs = ("frames",)
+    fast_linears = True
     cpu_micro_batch = 2
 
     def __init__(self, config: LttdConfig) -> None:
@@ -169,7 +170,7 @@ class Lttd(Model):
         for module in self.modules():
             if isinstance(module, nn.Conv3d):
                 module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last_3d)
-        return self.eval()
+        return super().for_inference()
 
 
 def cut_patches(frames: Tensor, positions: Tensor | None = None) -> Tensor:

@@ -18,7 +18,7 @@ from dfpipe.detector.models.ftcn.backbone import Backbone, time_steps
 from dfpipe.detector.models.ftcn.folded import FoldedBackbone
 from dfpipe.detector.models.layers.encoders import SpatialEncoder, TemporalEncoder
 from dfpipe.detector.models.layers.folding import fix_convolutions
-from dfpipe.detector.models.layers.products import FastLayers
+from dfpipe.detector.models.layers.products import FastConvolutions
 from dfpipe.detector.models.pwtf.frequency import Blend, Frequency, FrequencyBranch
 from dfpipe.detector.models.pwtf.proposals import PartCutter, ProposalRule
 from dfpipe.detector.numerics import without_autocast
@@ -97,6 +97,7 @@ class Outputs(NamedTuple):
 class Pwtf(Model):
     presets: ClassVar = {"paper": PAPER, "tiny": TINY}
     inputs = ("frames", "spectrum")
+    fast_linears = True
     cpu_micro_batch = 2
 
     def __init__(self, config: PwtfConfig) -> None:
@@ -125,7 +126,7 @@ class Pwtf(Model):
     def outputs(self, batch: Batch, *, fast: bool = False) -> Outputs:
         """Training takes the `fast` form, which has the values and the gradients of the plain network."""
         on_cpu = batch["spectrum"].is_cpu and not torch.is_autocast_enabled("cpu")
-        with FastLayers() if fast and on_cpu else nullcontext():
+        with FastConvolutions() if fast and on_cpu else nullcontext():
             frequency = self.frequency(self._spectrum(batch))
         features = (self._folded_trunk if fast else self.trunk)(batch["frames"], frequency.blends)
         steps = time_steps(features) + self.embed_global(frequency.global_vector)[:, None]  # B T D
@@ -216,7 +217,7 @@ class Pwtf(Model):
         assert isinstance(self.trunk, Backbone)
         self.trunk = FoldedBackbone(self.trunk)
         fix_convolutions(self.eval().frequency)
-        return self
+        return super().for_inference()
 
     def predict(self, batch: Batch) -> dict[str, Tensor]:
         outputs, side = self.outputs(batch), self.config.ftcn.side
