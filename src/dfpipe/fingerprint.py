@@ -24,7 +24,7 @@ TRACE_RATE = 30  # samples a second, whatever the video's frame rate
 
 # Lowering any of these finds rougher copies, and risks taking another take of the scene for one.
 SAME_PICTURE, SAME_SCENE, SAME_MOTION, SAME_LOOK = 0.997, 0.97, 0.9, 0.75  # correlations
-SAME_MOVEMENT = 1.15  # Fisher's z of the correlation, times the root of the seconds that it holds for
+SAME_MOVEMENT = 1.1  # Fisher's z of the correlation, times the root of the seconds that it holds for
 OTHER_MOVEMENT = 0.2  # two videos with one first picture whose traces correlate less are different takes
 FEW_SOURCES = 3  # a picture that more sources share does not identify one
 
