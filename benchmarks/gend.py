@@ -17,6 +17,7 @@ import torch
 from models import median_seconds, peak_gigabytes, random_run
 
 from dfpipe import load_detector
+from dfpipe.detector.models.layers.linear import linear
 
 GFLOP = 2 * 81  # a picture
 SIDE = 2048
@@ -42,7 +43,12 @@ def main(threads: int, repeats: int) -> None:
         plain = timm.create_model("vit_large_patch14_clip_quickgelu_224", num_classes=0).eval()
         pictures, matrix = torch.randn(len(STILLS), 3, 224, 224), torch.randn(SIDE, SIDE)
         *times, product = median_seconds(
-            [lambda: plain(pictures), lambda: detector.still_logits(STILLS), lambda: matrix @ matrix], repeats
+            [
+                lambda: plain(pictures),
+                lambda: detector.still_logits(STILLS),
+                lambda: linear(matrix, matrix, None),
+            ],
+            repeats,
         )
     rate = 2 * SIDE**3 / product / 1e9
     print(f"The matrix product runs at {rate:.0f} GFLOPS. Scoring peaks at {memory:.2f} GB.")

@@ -24,6 +24,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from dfpipe.detector.inference import Predictor, load_detector, to_tensor
 from dfpipe.detector.models import model_class
+from dfpipe.detector.models.layers.linear import linear
 from dfpipe.detector.models.lttd.model import Lttd
 from dfpipe.detector.numerics import full_precision
 from dfpipe.detector.runs import Run, publish_run
@@ -133,7 +134,7 @@ def scoring(run, repeats):
     with FlopCounterMode(display=False) as counter:
         expected = plain(samples)
     difference, gflop = abs(expected - fast(samples)).item(), counter.get_total_flops() / 1e9
-    forms = [lambda: plain(samples), lambda: fast(samples), lambda: matrix @ matrix]
+    forms = [lambda: plain(samples), lambda: fast(samples), lambda: linear(matrix, matrix, None)]
     slow, quick, product = median_seconds(forms, repeats)
     rate = 2 * side**3 / product / 1e9
     print(f"{run.model}, scoring: plain {slow:.3f} s, fast {quick:.3f} s, {slow / quick:.2f} times as fast")
